@@ -9,4 +9,4 @@ method:
   grid:
     - {name: naive}
     - {name: si, strength: 3}
-train: {optimizer: adam, lr: 1e-3, batch_size: 128, steps: 4000, eval_every: 1000}
+train: {optimizer: adam, lr: 1e-3, batch_size: 128, steps: 4000, eval_every: 2000}

@@ -5,12 +5,12 @@ benchmark: {dataset: mnist, stream: permuted, scenario: domain, tasks: 10}
 model:
   name: mlp
   width: 400
-  dropout: {uniform: [0, 0.75]}
+  dropout: {uniform: [0, 0.6]}
 method: {name: naive}
 train:
   optimizer: sgd
-  lr: {loguniform: [0.01, 0.5]}
-  lr_decay: {uniform: [0.4, 1]}
+  lr: {loguniform: [0.03, 0.5]}
+  lr_decay: {uniform: [0.4, 0.9]}
   batch_size: 64
   epochs: 5
-search: {trials: 32, pruner: halving, confirm: 3}
+search: {trials: 16, pruner: halving, confirm: 3}

@@ -3,20 +3,23 @@
 name: mode-connectivity
 benchmark: {dataset: mnist, stream: permuted, scenario: domain, tasks: 20}
 model: {name: mlp, width: 256}
-train: {optimizer: sgd, lr: {loguniform: [3e-3, 0.1]}, batch_size: 10, epochs: 1}
-search: {trials: 6}
+train: {optimizer: sgd, batch_size: 32, epochs: 1}
+search: {pruner: halving}
 variants:
   - label: Naive
-    train: {lr: 0.01}
+    train: {lr: {choice: [1e-3, 3e-3, 0.01, 0.03]}, batch_size: 10}
   - label: EWC
-    method: {name: ewc, strength: {loguniform: [1, 300]}}
+    method: {name: ewc, strength: {choice: [1, 3, 10, 30]}}
+    train: {lr: 0.1}
   - label: A-GEM
-    method: {name: agem, memory: 200}
+    method: {name: agem, memory: 200, reference_batch: 64}
+    train: {lr: {choice: [0.01, 0.03, 0.1, 0.3]}}
   - label: ER
     method: {name: er, memory: 200, selection: reservoir}
+    train: {lr: {choice: [0.01, 0.03, 0.1, 0.3]}}
   - label: Stable SGD
     model: {dropout: 0.5}
-    train: {lr: {loguniform: [5e-3, 0.08]}, lr_decay: 0.8, momentum: 0.8}
+    train: {lr: {choice: [0.01, 0.02, 0.04, 0.08]}, lr_decay: 0.8, momentum: 0.8, batch_size: 10}
   - label: MC-SGD
     model: {dropout: 0.25}
     method:
@@ -25,7 +28,7 @@ variants:
       line_points: 6
       start: 0.25
       connect_epochs: 20  # over the memory alone
-      connect_lr: {loguniform: [3e-3, 0.1]}
+      connect_lr: {choice: [3e-3, 0.01, 0.03, 0.1]}
     train: {lr: 0.01, lr_decay: 0.7, min_lr: 5e-4, momentum: 0.8, batch_size: 16}
   - label: Joint
     method: {name: joint}

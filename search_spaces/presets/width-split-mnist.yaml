@@ -12,5 +12,4 @@ model:
   name: mlp
   width: {grid: [5, 10, 20, 40, 60, 100, 150, 250, 400]}
 train: {optimizer: adam, lr: 1e-3, batch_size: 128, steps: 500}
-seeds: [0, 1, 2]
-search: {trials: 8, sampler: qmc}
+search: {trials: 8, sampler: qmc, pruner: halving, confirm: 3}
