@@ -1,31 +1,34 @@
 """Runs a preset, or resumes it, and keeps each cell's winner in reproduction/results."""
 
 import argparse
-import json
 import shlex
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import sweeper
 from reproduction.outcomes import FOLDER, Cell, Outcome
+from sweeper.finding import find_sweep, read_results
+from sweeper.reporting.rows import JsonRow, cell_rows, run_rows
+from sweeper.store.home import Home
 
-Row = Mapping[str, Any]
+_TASKS_IN_CURVES = 5  # as in the thesis's figures
 
 
-def outcome_of(command: list[str], hardware: str, runs: list[Row], winners: list[Row]) -> Outcome:
+def outcome_of(
+    command: list[str], hardware: str, note: str, runs: list[JsonRow], winners: list[JsonRow]
+) -> Outcome:
     return Outcome(
         command=shlex.join(command),
         hardware=hardware,
+        note=note,
         runs=len(runs),
         seconds=round(sum(run["seconds"] or 0 for run in runs)),
         cells=[_cell(winner, [run for run in runs if run["cell"] == winner["cell"]]) for winner in winners],
     )
 
 
-def _cell(winner: Row, runs: list[Row]) -> Cell:
+def _cell(winner: JsonRow, runs: list[JsonRow]) -> Cell:
     shown = (winner["trial"], winner["phase"], "complete")
     scores = {run["seed"]: run["test"] for run in runs if (run["trial"], run["phase"], run["state"]) == shown}
     return Cell(
@@ -39,7 +42,13 @@ def _cell(winner: Row, runs: list[Row]) -> Cell:
         },
         acc={seed: round(100 * scores[seed]["acc"], 3) for seed in sorted(scores)},
         bwt={seed: round(100 * scores[seed]["bwt"], 3) for seed in sorted(scores)},
+        curves=_curves(scores[min(scores)]["curve"] or []) if scores else {},
     )
+
+
+def _curves(points: list[JsonRow]) -> dict[int, list[float]]:
+    begun = {point["step"]: point["accuracy"][: point["task"] + 1] for point in points}
+    return {step: [round(100 * each, 2) for each in row[:_TASKS_IN_CURVES]] for step, row in begun.items()}
 
 
 def main() -> None:
@@ -47,19 +56,21 @@ def main() -> None:
     parser.add_argument("preset", choices=sweeper.presets())
     parser.add_argument("--hardware", required=True, help='Such as "two cores of an AMD EPYC (Zen 4)".')
     parser.add_argument("--set", action="append", default=[], help="As in `sweeper run`.")
+    parser.add_argument(
+        "--part", help="A name for some of the preset's cells or seeds, to add to the others."
+    )
+    parser.add_argument("--note", default="", help="A sentence for the page, on how the sweep was cut down.")
     parser.add_argument("--into", type=Path, default=FOLDER)
     args = parser.parse_args()
 
-    command = ["sweeper", "run", args.preset, *(word for change in args.set for word in ("--set", change))]
+    name = f"{args.preset}.{args.part}" if args.part else args.preset
+    command = ["sweeper", "run", args.preset, *(["--name", name] if args.part else [])]
+    command += [word for change in args.set for word in ("--set", change)]
     if status := subprocess.run([sys.executable, "-m", *command]).returncode:
         sys.exit(status)
-    runs, winners = (
-        json.loads(
-            subprocess.check_output([sys.executable, "-m", "sweeper", each, args.preset, "--format=json"])
-        )
-        for each in ("results", "best")
-    )
-    outcome_of(command, args.hardware, runs, winners).save(args.into / f"{args.preset}.json")
+    results = read_results(find_sweep(Home.at(None), name))
+    outcome = outcome_of(command, args.hardware, args.note, run_rows(results), cell_rows(results))
+    outcome.save(args.into / f"{name}.json")
 
 
 if __name__ == "__main__":

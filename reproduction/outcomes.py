@@ -1,6 +1,8 @@
 """What is kept of a sweep."""
 
 import json
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,12 +19,15 @@ class Cell(BaseModel):
     # On test data, in percent, by seed.
     acc: dict[int, float]
     bwt: dict[int, float]
+    # Of the first seed, by step: the accuracies of the first tasks, as far as they have begun.
+    curves: dict[int, list[float]] = {}
 
 
 class Outcome(BaseModel):
     version: Literal[1] = 1
     command: str
     hardware: str
+    note: str = ""  # how the sweep departs from its preset
     runs: int
     seconds: int  # of training, summed over the runs
     cells: list[Cell]
@@ -30,11 +35,31 @@ class Outcome(BaseModel):
     def save(self, path: Path) -> None:
         """A cell to a line, so that the file reads as a table."""
         head = json.dumps(self.model_dump(exclude={"cells"}), ensure_ascii=False).removesuffix("}")
-        rows = ",\n".join(json.dumps(cell.model_dump(), ensure_ascii=False) for cell in self.cells)
+        rows = (json.dumps(cell.model_dump(exclude_defaults=True), ensure_ascii=False) for cell in self.cells)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f'{head}, "cells": [\n{rows}\n]}}\n', encoding="utf-8")
+        path.write_text(f'{head}, "cells": [\n' + ",\n".join(rows) + "\n]}\n", encoding="utf-8")
 
 
-def load_outcomes(folder: Path = FOLDER) -> dict[str, Outcome]:
-    """By preset."""
-    return {path.stem: Outcome.model_validate_json(path.read_bytes()) for path in folder.glob("*.json")}
+def load_outcomes(folder: Path = FOLDER) -> dict[str, list[Outcome]]:
+    """By preset. One that was run in parts has a file `PRESET.PART.json` for each."""
+    outcomes = defaultdict(list)
+    for path in sorted(folder.glob("*.json"), key=lambda path: path.stem):
+        outcomes[path.stem.partition(".")[0]].append(Outcome.model_validate_json(path.read_bytes()))
+    return dict(outcomes)
+
+
+def pooled(parts: Iterable[Outcome]) -> list[Cell]:
+    """Each cell once, with the seeds of all parts. No part can replace another's figures."""
+    cells: dict[str, Cell] = {}
+    for cell in (cell for part in parts for cell in part.cells):
+        # A part that takes one scenario alone has it outside the grid.
+        grid = {key: value for key, value in cell.grid.items() if key != "benchmark.scenario"}
+        place = json.dumps([cell.label, cell.scenario, grid], sort_keys=True)
+        if earlier := cells.get(place):
+            if earlier.tuned != cell.tuned or earlier.acc.keys() & cell.acc.keys():
+                raise ValueError(
+                    f"two parts hold the cell {place}, with the same seed or with other settings"
+                )
+            cell = earlier.model_copy(update={"acc": earlier.acc | cell.acc, "bwt": earlier.bwt | cell.bwt})
+        cells[place] = cell
+    return list(cells.values())

@@ -1,29 +1,42 @@
-"""Writes docs/reproduction.md from the kept results and the published figures."""
+"""Writes docs/reproduction.md and its figures from the kept results and the published figures."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
+import matplotlib.style
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ruamel.yaml import YAML
 
 from reproduction import tables
-from reproduction.outcomes import Outcome, load_outcomes
+from reproduction.figures import figures
+from reproduction.outcomes import Outcome, load_outcomes, pooled
+from sweeper.reporting.figures.canvas import STYLE
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs/reproduction.md"
 
+Outcomes = Mapping[str, list[Outcome]]
 
-def page(outcomes: Mapping[str, Outcome]) -> str:
+
+def page(outcomes: Outcomes) -> str:
     templates = Environment(
         loader=FileSystemLoader(HERE), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     return templates.get_template("page.md.jinja").render(
         outcomes=outcomes,
-        cells=lambda preset: outcomes[preset].cells if preset in outcomes else [],
+        cells=lambda preset: pooled(outcomes.get(preset, [])),
         published=YAML(typ="safe").load(HERE / "published.yaml"),
         tables=tables,
     )
 
 
+def draw(outcomes: Outcomes, folder: Path) -> None:
+    with matplotlib.style.context(["default", STYLE]):
+        for preset, figure in figures({preset: pooled(parts) for preset, parts in outcomes.items()}):
+            figure.savefig(folder / f"{preset}.png", metadata={"Software": None})
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page(load_outcomes()), encoding="utf-8")
+    kept = load_outcomes()
+    PAGE.write_text(page(kept), encoding="utf-8")
+    draw(kept, PAGE.parent / "figures")

@@ -1,14 +1,16 @@
 """The page of published results says what the kept tables hold."""
 
 import json
+import re
 
 import pytest
+from PIL import Image
 
 import sweeper
 from reproduction import tables
 from reproduction.keep import outcome_of
-from reproduction.outcomes import Cell, Outcome, load_outcomes
-from reproduction.write import PAGE, page
+from reproduction.outcomes import Cell, Outcome, load_outcomes, pooled
+from reproduction.write import PAGE, draw, page
 from sweeper.spec.loading import load_plan
 
 
@@ -26,7 +28,7 @@ def test_the_page_is_up_to_date():
     assert PAGE.read_text(encoding="utf-8") == page(load_outcomes()), "run `python -m reproduction.write`"
 
 
-def test_every_cell_of_every_preset_has_its_place_on_the_page():
+def test_every_cell_of_every_preset_has_its_place_on_the_page(tmp_path):
     def made_up(preset):
         cells = [
             Cell(
@@ -36,6 +38,7 @@ def test_every_cell_of_every_preset_has_its_place_on_the_page():
                 tuned={},
                 acc={0: 1000 + number},
                 bwt={0: 0},
+                curves={1: [90], 2: [80, 90]},
             )
             for number, each in enumerate(load_plan(preset).cells)
         ]
@@ -43,9 +46,30 @@ def test_every_cell_of_every_preset_has_its_place_on_the_page():
 
     for preset in sweeper.presets().keys() - {"quickstart"}:
         outcome = made_up(preset)
-        text = page({preset: outcome})
+        text = page({preset: [outcome]})
         assert all(text.count(f"| {each.acc[0]:.2f} |") == 1 for each in outcome.cells), preset
         assert f"The preset is `{preset}`" not in text and f"The preset is `{preset}`" in page({})
+        draw({preset: [outcome]}, tmp_path)
+        for name in re.findall(r"figures/(\S+\.png)", text):
+            Image.open(tmp_path / name).verify()
+
+
+def part(*cells):
+    return Outcome(command="", hardware="", runs=0, seconds=0, cells=list(cells))
+
+
+def test_parts_add_cells_and_seeds(tmp_path):
+    later = cell([], "DGR", "class").model_copy(update={"acc": {5: 92}, "bwt": {5: -7}})
+    part(cell([90], "DGR", "class", benchmark_scenario="class")).save(tmp_path / "a.json")
+    part(later, cell([99], "DGR", "task")).save(tmp_path / "a.b.json")
+    cells = pooled(load_outcomes(tmp_path)["a"])
+    assert [(each.scenario, each.acc) for each in cells] == [("class", {0: 90, 5: 92}), ("task", {0: 99})]
+
+
+@pytest.mark.parametrize("change", [{"acc": {0: 95}}, {"acc": {1: 95}, "tuned": {"train.lr": 1}}])
+def test_no_part_replaces_anothers_figure(change):
+    with pytest.raises(ValueError, match="two parts hold"):
+        pooled([part(cell([90])), part(cell([90]).model_copy(update=change))])
 
 
 @pytest.mark.parametrize(
@@ -80,12 +104,18 @@ def test_the_winners_shown_runs_are_kept(tmp_path):
     def run(trial, phase, seed, acc, state="complete"):
         params = {"benchmark.scenario": "task", "method.strength": 10**trial}
         identity = {"cell": 0, "trial": trial, "phase": phase, "seed": seed, "state": state}
-        return identity | {"params": params, "seconds": 2, "test": {"acc": acc, "bwt": acc - 1}}
+        curve = [{"step": 10 + task, "task": task, "accuracy": [acc] * 7} for task in (0, 6)]
+        return identity | {
+            "params": params,
+            "seconds": 2,
+            "test": {"acc": acc, "bwt": acc - 1, "curve": curve},
+        }
 
     runs = [run(0, "search", 0, 0.5), run(1, "search", 0, 0.9), run(1, "confirm", 7, 0.8)]
     runs.append(run(1, "confirm", 8, 0, "diverged"))
     winner = runs[2] | {"label": None, "grid": {}}
-    outcome_of(["sweeper", "run", "a b"], "a core", runs, [winner]).save(tmp_path / "kept.json")
-    kept = load_outcomes(tmp_path)["kept"]
+    outcome_of(["sweeper", "run", "a b"], "a core", "", runs, [winner]).save(tmp_path / "kept.json")
+    [kept] = load_outcomes(tmp_path)["kept"]
     assert (kept.command, kept.runs, kept.seconds) == ("sweeper run 'a b'", 4, 8)
     assert [(c.tuned, c.acc, c.bwt) for c in kept.cells] == [({"method.strength": 10}, {7: 80}, {7: -20})]
+    assert kept.cells[0].curves == {10: [80], 16: [80] * 5}

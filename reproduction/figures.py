@@ -1,0 +1,63 @@
+"""The page's figures, from a preset's cells."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from reproduction.outcomes import Cell
+from reproduction.tables import Estimate
+from sweeper.reporting.figures.canvas import COLOURS, MARKERS, TITLES, panels
+
+_AXES_OF_WIDTH = {
+    "width-split-mnist": "model.width",
+    "width-permuted-mnist": "model.width",
+    "width-cifar100": "model.multiplier",
+}
+
+
+def figures(cells: Mapping[str, list[Cell]]) -> Iterator[tuple[str, Figure]]:
+    """For each preset that has a figure and results."""
+    for preset, axis in _AXES_OF_WIDTH.items():
+        if preset in cells:
+            yield preset, _against_width(cells[preset], axis)
+    if "gradual-forgetting" in cells:
+        yield "gradual-forgetting", _curves(cells["gradual-forgetting"])
+
+
+def _against_width(cells: list[Cell], axis: str) -> Figure:
+    figure, grid = panels(2, size=(3.4, 2.6))
+    widths = sorted({cell.grid[axis] for cell in cells})
+    methods = dict.fromkeys(cell.grid["method.name"] for cell in cells)
+    for panel, metric in zip(grid, TITLES, strict=True):
+        for method, colour, marker in zip(methods, COLOURS, MARKERS, strict=False):
+            own = (cell for cell in cells if cell.grid["method.name"] == method and cell.acc)
+            points = {cell.grid[axis]: Estimate.of(getattr(cell, metric).values()) for cell in own}
+            _with_errors(panel, points, label=method, color=colour, marker=marker)
+        panel.set(xscale="log", xlabel=axis.removeprefix("model."), ylabel=TITLES[metric])
+        panel.set_xticks(widths, map(str, widths))
+        panel.minorticks_off()
+        panel.grid(axis="y", alpha=0.25)
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(methods))
+    return figure
+
+
+def _with_errors(panel: Axes, points: Mapping[int, Estimate], **style: Any) -> None:
+    means, errors = [each.mean for each in points.values()], [each.error or 0 for each in points.values()]
+    panel.errorbar(list(points), means, errors, **style)
+
+
+def _curves(cells: list[Cell]) -> Figure:
+    figure, grid = panels(len(cells), columns=2, size=(3.4, 2.2), sharex=True, sharey=True)
+    for panel, cell in zip(grid, cells, strict=True):
+        for task in range(max(map(len, cell.curves.values()), default=0)):
+            points = {step: row[task] for step, row in cell.curves.items() if task < len(row)}
+            panel.plot(list(points), list(points.values()), color=COLOURS[task], label=f"task {task}")
+        panel.set(title=f"{cell.grid['method.name']}, width {cell.grid['model.width']}", ylim=(0, 100))
+        panel.grid(axis="y", alpha=0.25)
+    lines, labels = grid[0].get_legend_handles_labels()
+    figure.legend(lines, labels, loc="outside upper center", ncols=len(labels))
+    figure.supxlabel("training step", size="medium")
+    figure.supylabel(TITLES["acc"], size="medium")
+    return figure
