@@ -118,6 +118,7 @@ class Size:
     runs: int
     steps: int
     data: dict[str, str] = field(default_factory=dict)  # what was found in each dataset given as a path
+    warnings: list[str] = field(default_factory=list)
 
 
 def run(
@@ -177,6 +178,7 @@ def validate(
             for stage in plan.stages
             if stage.typical.benchmark.dataset in plan.datasets.paths
         },
+        warnings=plan.warnings,
     )
 
 

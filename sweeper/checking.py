@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,17 @@ class Verdict:
     detail: str = ""
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """As in a worker. On networks this small, more threads only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def verdicts(method: str, overrides: Overrides) -> Iterator[Verdict]:
     search_in([str(Path.cwd())])
     try:
@@ -40,7 +52,8 @@ def verdicts(method: str, overrides: Overrides) -> Iterator[Verdict]:
     for check in contract.CHECKS:
         clause = check.__doc__ or check.__name__
         try:
-            contract.apply(check, subject)
+            with _one_thread():
+                contract.apply(check, subject)
             yield Verdict(clause, "passed")
         except contract.NotApplicable as reason:
             yield Verdict(clause, "skipped", str(reason))

@@ -22,6 +22,7 @@ def option(
     per_run: bool = False,
     first_task: bool = True,
     search: str | None = None,
+    null: str | None = None,
     **limits: Any,
 ) -> Any:
     """Declares a setting. A `default` of `...` makes it required.
@@ -31,9 +32,10 @@ def option(
             Otherwise it separates packs, as anything must that fixes a shape or a number of steps.
         first_task: Whether it has any effect on how the first task is learned.
         search: An axis that is a fair range to search, in the spec's notation.
+        null: A word that a spec may write for None, such as `all`.
         limits: pydantic's constraints, such as `ge=0`.
     """
-    traits: dict[str, Any] = {"per_run": per_run, "first_task": first_task, "search": search}
+    traits: dict[str, Any] = {"per_run": per_run, "first_task": first_task, "search": search, "null": null}
     return Field(default, description=description, json_schema_extra=traits, **limits)
 
 
@@ -50,6 +52,11 @@ class Options(BaseModel):
         if isinstance(value, bool) and bool not in kinds and kinds & {int, float}:
             raise ValueError(f"must be a number, not {str(value).lower()}")
         return value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _word_for_null(cls, value: Any, info: ValidationInfo) -> Any:
+        return None if value == cls.trait(info.field_name or "", "null") else value
 
     @classmethod
     def trait(cls, key: str, name: str) -> Any:

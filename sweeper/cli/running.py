@@ -67,6 +67,8 @@ def validate(
     size = sweeper.validate(spec, set=overrides or (), name=name, data_dir=data_dir)
     for dataset, found in size.data.items():
         tell(f"{dataset}: {found}")
+    for warning in size.warnings:
+        tell(f"warning: {warning}")
     counts = {"cell": size.cells, "trial": size.trials, "run": size.runs, "step": size.steps}
     emit(
         f"{size.name}: "
@@ -83,7 +85,10 @@ def sync(name: SweepName, home: HomeOption = None) -> None:
 
 def check(
     method: Annotated[str, typer.Argument(metavar="METHOD", help="Such as my_module:MyMethod.")],
-    overrides: SetOption = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Set one value, as in method.strength=5."),
+    ] = None,
 ) -> None:
     """Test a method of your own against the contract that all methods keep."""
     from sweeper.checking import verdicts

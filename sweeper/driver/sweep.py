@@ -34,6 +34,8 @@ def drive(plan: Plan, folder: SweepFolder, address: str | None, display: Display
                 scheduler = Scheduler(cells, plan.settings, ledger, CheckpointStore(folder.path))
                 progress = scheduler.progress
                 display.announce(folder.name, len(cells), progress)
+                for warning in plan.warnings:
+                    display.note(f"warning: {warning}")
                 try:
                     if not scheduler.finished:
                         with _cluster(address, display):

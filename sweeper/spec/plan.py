@@ -72,6 +72,18 @@ class Plan:
         return [stage for cell in self.cells for stage, _ in cell.work()]
 
     @property
+    def warnings(self) -> list[str]:
+        """What is allowed, but may not be meant."""
+        most = max(cell.trials for cell in self.cells)
+        # A cell that tries all of its few points is at no disadvantage.
+        if any(cell.trials < min(most, count_points(cell.search.space)) for cell in self.cells):
+            return [
+                f"Some cells get {DEFAULT_TRIALS} trials, and others {most} to try all their points. "
+                "Set search.trials to give each the same budget."
+            ]
+        return []
+
+    @property
     def names_modules(self) -> bool:
         """Whether some model or method is given as `module:Class`."""
         return any(re.search(r'"[\w.]+:\w+"', cell.identity) for cell in self.cells)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sweeper.spec.settings import Resources, Settings, VariantSettings
+from sweeper.spec.settings import Settings, VariantSettings
 from trainers.backbones import BACKBONES
 from trainers.config import SECTIONS, options_class
 from trainers.data.catalog import CATALOG
@@ -11,7 +11,7 @@ from trainers.options import Options
 
 Schema = dict[str, Any]
 
-_NOT_SCHEMA = ("per_run", "first_task", "search", "title")
+_NOT_SCHEMA = ("per_run", "first_task", "search", "null", "title")
 
 
 def spec_schema() -> Schema:
@@ -31,9 +31,6 @@ def spec_schema() -> Schema:
     sections = {section: _reference(section) for section in SECTIONS}
     settings = Settings.model_json_schema()
     groups = {name.lower(): _closed(_properties(group)) for name, group in settings["$defs"].items()}
-    for key, field in Resources.model_fields.items():
-        if field.default is None:
-            groups["resources"]["properties"][key]["anyOf"].append({"const": "auto"})
     variant = _closed(_properties(VariantSettings.model_json_schema()) | sections) | {"required": ["label"]}
     variants = {"variants": {"type": "array", "minItems": 1, "items": variant}}
     return {
@@ -81,10 +78,12 @@ def _axis(kinds: list[str], body: Schema) -> Schema:
 
 
 def _properties(schema: Schema) -> Schema:
-    return {
-        name: {keyword: value for keyword, value in field.items() if keyword not in _NOT_SCHEMA}
-        for name, field in schema.get("properties", {}).items()
-    }
+    return {name: _property(field) for name, field in schema.get("properties", {}).items()}
+
+
+def _property(field: Schema) -> Schema:
+    words = {"anyOf": [*field["anyOf"], {"const": field["null"]}]} if field.get("null") else {}
+    return {keyword: value for keyword, value in field.items() if keyword not in _NOT_SCHEMA} | words
 
 
 def _closed(properties: Schema) -> Schema:

@@ -44,10 +44,6 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
-def _unless_auto(value: Any) -> Any:
-    return None if value == "auto" else value
-
-
 Name = Annotated[str, BeforeValidator(_text), AfterValidator(check_name)]
 Label = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 SeedList = Annotated[
@@ -76,7 +72,9 @@ class Search(Options):
     confirm: int = option(0, "The number of fresh seeds on which each winner is rerun.", ge=0, le=MOST_RUNS)
     tasks: int | None = option(None, "Tune on so many first tasks only, and confirm on them all.", ge=1)
     dataset: str | None = option(None, "Tune on this dataset, and confirm on the benchmark's.", min_length=1)
-    timeout: float | None = option(None, "Seconds after which a command starts no further pack.", gt=0)
+    timeout: float | None = option(
+        None, "Seconds after which a command starts no further pack.", null="none", gt=0
+    )
 
     @field_validator("pruner", mode="before")
     @classmethod
@@ -85,16 +83,14 @@ class Search(Options):
 
 
 class Resources(Options):
-    """None stands for `auto`."""
-
-    cpus: float | None = option(None, "CPUs per worker, or `auto`.", ge=0.01)
-    gpus: float | None = option(None, "GPUs per worker, or `auto`. Fractions share a card.", ge=0, le=1)
-    workers: int | None = option(None, "The most workers at once, or `auto`.", ge=1)
-    pack: int | None = option(None, "The most runs in a pack, or `auto`.", ge=1)
+    cpus: float | None = option(None, "CPUs per worker, or `auto`.", null="auto", ge=0.01)
+    gpus: float | None = option(
+        None, "GPUs per worker, or `auto`. Fractions share a card.", null="auto", ge=0, le=1
+    )
+    workers: int | None = option(None, "The most workers at once, or `auto`.", null="auto", ge=1)
+    pack: int | None = option(None, "The most runs in a pack, or `auto`.", null="auto", ge=1)
     checkpoint_every: float = option(30, "Save at the first task boundary after so many seconds.", ge=0)
     retries: int = option(2, "How often a segment is tried again after its worker died.", ge=0)
-
-    _auto = field_validator("cpus", "gpus", "workers", "pack", mode="before")(_unless_auto)
 
 
 class Settings(Options):

@@ -205,3 +205,42 @@ def test_set_overrides_a_variants_seeds_and_a_name_keeps_a_grid_of_one_kind():
         ([7], 8),
         ([7], 16),
     ]
+
+
+@pytest.mark.parametrize(
+    ("key", "word"),
+    [
+        ("benchmark.train_size", "all"),
+        ("method.fisher_samples", "all"),
+        ("train.eval_every", "off"),
+        ("search.timeout", "none"),
+        ("resources.pack", "auto"),
+    ],
+)
+def test_a_default_may_be_written_as_the_docs_show_it(key, word):
+    spec = YAML(typ="safe").load(WIDTH) | {"name": "a", "method": {"name": "ewc"}}
+    section, name = key.split(".")
+    written = spec | {section: spec.get(section, {}) | {name: word}}
+    jsonschema.validate(written, sweeper.schema())
+    plain, worded = load_plan(spec), load_plan(written)
+    assert worded.settings == plain.settings
+    assert worded.cells[0].search.typical.params() == plain.cells[0].search.typical.params()
+
+
+@pytest.mark.parametrize(
+    ("points", "trials", "warned"), [(100, None, True), (100, 20, False), (4, None, False)]
+)
+def test_unequal_budgets_are_warned_of(points, trials, warned):
+    methods = [
+        {"name": "naive"},
+        {"name": "ewc", "strength": {"loguniform": [1, 100]}},
+        {"name": "si", "strength": {"int": [1, points]}},
+    ]
+    spec = YAML(typ="safe").load(WIDTH) | {
+        "method": {"grid": methods},
+        "train": {},
+        "search": {"trials": trials},
+    }
+    assert ["16 trials, and others 100" in each for each in sweeper.validate(spec).warnings] == [
+        True
+    ] * warned

@@ -25,7 +25,7 @@ class Benchmark(Options):
         None, "Fixes permutations, class order and held-out data; else the run's.", ge=0
     )
     validation: float = option(0.1, "The share of each class's training data that is held out.", ge=0, lt=1)
-    train_size: int | None = option(None, "The most training examples per task.", ge=1)
+    train_size: int | None = option(None, "The most training examples per task.", null="all", ge=1)
     pad: int = option(0, "Zeros added on each side of an image.", ge=0, le=256)
     augment: Literal[False, True, "crop", "flip"] = option(
         False, "Random crops and flips, or one of the two."

@@ -23,7 +23,9 @@ class Training(Options):
     reset_optimizer: bool = option(
         False, "Forget momentum and Adam's moments at each new task.", first_task=False
     )
-    eval_every: int | None = option(None, "Steps between the points of the learning curves.", ge=1)
+    eval_every: int | None = option(
+        None, "Steps between the points of the learning curves.", null="off", ge=1
+    )
     precision: Literal["fp32", "bf16"] = option("fp32", "Of the products in training. Weights stay fp32.")
 
     @model_validator(mode="before")
@@ -36,7 +38,7 @@ class Training(Options):
     @field_validator("eval_every", mode="before")
     @classmethod
     def _off(cls, value: Any) -> Any:
-        return None if value is False or value == "off" else value
+        return None if value is False else value
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

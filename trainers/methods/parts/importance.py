@@ -27,7 +27,9 @@ def fisher_option(default: FisherKind) -> Any:
 
 
 def samples_option() -> Any:
-    return option(None, "How many of a task's examples the importances are taken over; all by default.", ge=1)
+    return option(
+        None, "How many of a task's examples the importances are taken over, or `all`.", null="all", ge=1
+    )
 
 
 def backpropagate(
