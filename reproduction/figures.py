@@ -36,7 +36,7 @@ def _against_width(cells: list[Cell], axis: str) -> Figure:
             points = {cell.grid[axis]: Estimate.of(getattr(cell, metric).values()) for cell in own}
             _with_errors(panel, points, label=method, color=colour, marker=marker)
         panel.set(xscale="log", xlabel=axis.removeprefix("model."), ylabel=TITLES[metric])
-        panel.set_xticks(widths, map(str, widths))
+        panel.set_xticks(widths, map(str, widths), size="small")
         panel.minorticks_off()
         panel.grid(axis="y", alpha=0.25)
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper center", ncols=len(methods))

@@ -98,6 +98,16 @@ def winner(cells: list[Cell]) -> str:
     return _markdown(["tuned", "acc", "bwt"], [[_tuned(c), _score(c), _score(c, "bwt")] for c in cells])
 
 
+def levelling_off(cells: list[Cell], margins: Sequence[float]) -> str:
+    widths = {points: narrowest_within(cells, points) for points in margins}
+    methods = list(dict.fromkeys(cell.grid["method.name"] for cell in cells))
+    rows = [
+        [f"{points}", *(str(found.get(each, "")) for each in methods)] for points, found in widths.items()
+    ]
+    title = "the least width from which on it stays within so many points of its best"
+    return _markdown([title, *(f"`{each}`" for each in methods)], rows)
+
+
 def narrowest_within(cells: list[Cell], points: float) -> dict[str, int]:
     """For each method, the least width from which on it stays within so many points of its best."""
     widths = {}

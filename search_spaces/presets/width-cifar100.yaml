@@ -5,10 +5,10 @@ benchmark: {dataset: cifar100, stream: split, scenario: task, tasks: 10, classes
 method:
   grid:
     - {name: naive}
-    - {name: ewc, strength: {loguniform: [1, 1e5]}}
+    - {name: ewc, strength: {loguniform: [10, 1e4]}}
     - {name: si, strength: {loguniform: [0.1, 100]}}
-    - {name: mas, strength: {loguniform: [1e-3, 10]}}
-    - {name: agem, memory: 500}
+    - {name: mas, strength: {loguniform: [0.01, 10]}}
+    - {name: agem, memory: 500, reference_batch: 64}
     - {name: icarl, memory: 500}
     - {name: joint}
 model:
