@@ -85,6 +85,17 @@ def by_method(cells: list[Cell], axis: str, metric: str = "acc") -> str:
     return _markdown([f"{metric} by {axis.split('.')[-1]}", *(f"`{each}`" for each in methods)], rows)
 
 
+def tuned_by_method(cells: list[Cell], axis: str) -> str:
+    """For methods that have one tuned value."""
+    found = {(cell.grid["method.name"], cell.grid[axis]): cell for cell in cells if cell.tuned}
+    methods, values = (dict.fromkeys(key[part] for key in found) for part in (0, 1))
+    rows = [
+        [f"`{each}`", *(_tuned(found.get((each, value))).partition(" ")[2] for value in values)]
+        for each in methods
+    ]
+    return _markdown([f"tuned strength by {axis.split('.')[-1]}", *map(str, values)], rows)
+
+
 def by_label(cells: list[Cell], published: Mapping[str, Sequence[float]]) -> str:
     found = {cell.label: cell for cell in cells}
     rows = [
@@ -134,7 +145,12 @@ def _score(cell: Cell | None, metric: str = "acc") -> str:
 
 def _tuned(cell: Cell | None) -> str:
     values = cell.tuned if cell else {}
-    return ", ".join(f"{key.split('.')[-1]} {value:.2g}".replace("e+0", "e") for key, value in values.items())
+    return ", ".join(f"{key.split('.')[-1]} {_two_digits(value)}" for key, value in values.items())
+
+
+def _two_digits(value: float) -> str:
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:g}" if rounded < 10_000 else f"{rounded:.2g}".replace("e+0", "e").replace("e+", "e")
 
 
 def _number(value: float) -> str:

@@ -100,6 +100,17 @@ def test_a_lucky_narrow_width_is_not_where_a_method_levels_off():
     assert tables.narrowest_within(cells, 1) == {"si": 20}
 
 
+def test_tuned_strengths_stand_by_width():
+    cells = [
+        cell([90], model_width=width, method_name="ewc").model_copy(
+            update={"tuned": {"method.strength": value}}
+        )
+        for width, value in {5: 0.0538, 10: 691, 20: 1.48e7}.items()
+    ]
+    cells.append(cell([99], model_width=5, method_name="joint"))
+    assert lines(tables.tuned_by_method(cells, "model.width")) == [["`ewc`", "0.054", "690", "1.5e7"]]
+
+
 def test_the_winners_shown_runs_are_kept(tmp_path):
     def run(trial, phase, seed, acc, state="complete"):
         params = {"benchmark.scenario": "task", "method.strength": 10**trial}

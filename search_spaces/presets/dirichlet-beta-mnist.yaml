@@ -1,5 +1,5 @@
 # The experiment of `dirichlet-beta` at a size for a laptop: eight values of β and five seeds, with an MLP
-# on five permutations of MNIST. About five minutes on two cores.
+# on five permutations of MNIST. About seven minutes on two cores.
 name: dirichlet-beta-mnist
 benchmark: {dataset: mnist, stream: permuted, scenario: domain, tasks: 5}
 model: {name: mlp, width: 100}

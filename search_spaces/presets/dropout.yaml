@@ -1,5 +1,5 @@
 # Dropout as a regulariser (thesis 5.4): fine-tuning on ten permutations of MNIST, with a rate that decays
-# from task to task. Accuracy peaks near 0.5. About twenty minutes on two cores.
+# from task to task. Accuracy is highest from 0.25 to 0.6. Up to fifty minutes on two cores.
 name: dropout
 benchmark: {dataset: mnist, stream: permuted, scenario: domain, tasks: 10, validation: 0}
 model:

@@ -1,5 +1,5 @@
 # Forgetting is gradual (thesis 5.3): learning curves of SI and of fine-tuning over twenty permutations of
-# MNIST, in a network that is too narrow and in a wide one. About twenty minutes on two cores.
+# MNIST, in a network that is too narrow and in a wide one. About fifteen minutes on two cores.
 name: gradual-forgetting
 benchmark: {dataset: mnist, stream: permuted, scenario: task, tasks: 20, validation: 0}
 model:

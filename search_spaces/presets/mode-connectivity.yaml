@@ -1,5 +1,5 @@
 # The comparison of Mirzadeh et al. (2020), figure 6.2 of the thesis: seven methods on twenty permutations
-# of MNIST, one epoch each, with a memory of 200 examples. Several hours on two cores.
+# of MNIST, one epoch each, with a memory of 200 examples. About half an hour on two cores.
 name: mode-connectivity
 benchmark: {dataset: mnist, stream: permuted, scenario: domain, tasks: 20}
 model: {name: mlp, width: 256}

@@ -1,5 +1,5 @@
 # The Permuted MNIST table of "Three Continual Learning Scenarios", with the strengths that its authors
-# published later (SI's is twice their c). About a day on two cores.
+# published later (SI's is twice their c). By estimate, a day on two cores.
 name: three-scenarios-permuted
 benchmark:
   dataset: mnist

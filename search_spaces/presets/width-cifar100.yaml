@@ -1,5 +1,5 @@
 # Regularisers and replay against the width of a multi-head CNN, on ten tasks of five CIFAR-100 classes
-# (thesis 5.2.3). Downloads CIFAR-100. Several hours on two cores.
+# (thesis 5.2.3). Downloads CIFAR-100. By estimate, half a day on two cores.
 name: width-cifar100
 benchmark: {dataset: cifar100, stream: split, scenario: task, tasks: 10, classes_per_task: 5, normalize: true}
 method:

@@ -1,5 +1,5 @@
 # Regularisers against the width of a multi-head MLP on Split MNIST (thesis 5.2.1), where the thesis
-# finds them to fall off below 40 units, while joint training hardly does. About an hour on two cores.
+# finds them to fall off below 40 units, while joint training hardly does. About 15 minutes on two cores.
 name: width-split-mnist
 benchmark: {dataset: mnist, stream: split, scenario: task, tasks: 5}
 method:
