@@ -1,5 +1,5 @@
-# The learning rate matters more than dropout (thesis 5.4): a search over rate, decay and dropout for plain
-# fine-tuning on the benchmark of `dropout`. About an hour on two cores.
+# Does the learning rate matter more than dropout (thesis 5.4)? A search over rate, decay and dropout for plain
+# fine-tuning on the benchmark of `dropout`. About half an hour on two cores.
 name: learning-rate
 benchmark: {dataset: mnist, stream: permuted, scenario: domain, tasks: 10}
 model:

@@ -1,5 +1,5 @@
 # Regularisers against the width of a multi-head MLP on five permutations of MNIST (thesis 5.2.2), where
-# the thesis finds them to fall off below 60 units, while joint training hardly does. About two hours on
+# the thesis finds them to fall off below 60 units, while joint training hardly does. About 15 minutes on
 # two cores.
 name: width-permuted-mnist
 benchmark: {dataset: mnist, stream: permuted, scenario: task, tasks: 5}
