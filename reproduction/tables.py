@@ -86,13 +86,14 @@ def by_method(cells: list[Cell], axis: str, metric: str = "acc") -> str:
 
 
 def tuned_by_method(cells: list[Cell], axis: str) -> str:
-    """For methods that have one tuned value."""
-    found = {(cell.grid["method.name"], cell.grid[axis]): cell for cell in cells if cell.tuned}
+    """For methods whose strength is tuned."""
+    found = {
+        (cell.grid["method.name"], cell.grid[axis]): _two_digits(cell.tuned["method.strength"])
+        for cell in cells
+        if cell.tuned
+    }
     methods, values = (dict.fromkeys(key[part] for key in found) for part in (0, 1))
-    rows = [
-        [f"`{each}`", *(_tuned(found.get((each, value))).partition(" ")[2] for value in values)]
-        for each in methods
-    ]
+    rows = [[f"`{each}`", *(found.get((each, value), "") for value in values)] for each in methods]
     return _markdown([f"tuned strength by {axis.split('.')[-1]}", *map(str, values)], rows)
 
 
