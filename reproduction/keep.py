@@ -1,18 +1,14 @@
 """Runs a preset, or resumes it, and keeps each cell's winner in reproduction/results."""
 
-import argparse
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
-import sweeper
-from reproduction.outcomes import FOLDER, Cell, Outcome
+from reproduction.arguments import changes, parser_for, sweep_name
+from reproduction.outcomes import Cell, Outcome, kept_cell
 from sweeper.finding import find_sweep, read_results
 from sweeper.reporting.rows import JsonRow, cell_rows, run_rows
 from sweeper.store.home import Home
-
-_TASKS_IN_CURVES = 5  # as in the thesis's figures
 
 
 def outcome_of(
@@ -31,41 +27,18 @@ def outcome_of(
 def _cell(winner: JsonRow, runs: list[JsonRow]) -> Cell:
     shown = (winner["trial"], winner["phase"], "complete")
     scores = {run["seed"]: run["test"] for run in runs if (run["trial"], run["phase"], run["state"]) == shown}
-    return Cell(
-        label=winner["label"],
-        scenario=runs[0]["params"]["benchmark.scenario"],
-        grid=winner["grid"],
-        tuned={
-            key: value
-            for key, value in (winner["params"] or {}).items()
-            if any(run["params"].get(key) != value for run in runs)
-        },
-        acc={seed: round(100 * scores[seed]["acc"], 3) for seed in sorted(scores)},
-        bwt={seed: round(100 * scores[seed]["bwt"], 3) for seed in sorted(scores)},
-        curves=_curves(scores[min(scores)]["curve"] or []) if scores else {},
-    )
-
-
-def _curves(points: list[JsonRow]) -> dict[int, list[float]]:
-    begun = {point["step"]: point["accuracy"][: point["task"] + 1] for point in points}
-    return {step: [round(100 * each, 2) for each in row[:_TASKS_IN_CURVES]] for step, row in begun.items()}
+    tuned = {
+        key: value
+        for key, value in (winner["params"] or {}).items()
+        if any(run["params"].get(key) != value for run in runs)
+    }
+    return kept_cell(winner["label"], runs[0]["params"]["benchmark.scenario"], winner["grid"], tuned, scores)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m reproduction.keep", description=__doc__)
-    parser.add_argument("preset", choices=sweeper.presets())
-    parser.add_argument("--hardware", required=True, help='Such as "two cores of an AMD EPYC (Zen 4)".')
-    parser.add_argument("--set", action="append", default=[], help="As in `sweeper run`.")
-    parser.add_argument(
-        "--part", help="A name for some of the preset's cells or seeds, to add to the others."
-    )
-    parser.add_argument("--note", default="", help="A sentence for the page, on how the sweep was cut down.")
-    parser.add_argument("--into", type=Path, default=FOLDER)
-    args = parser.parse_args()
-
-    name = f"{args.preset}.{args.part}" if args.part else args.preset
-    command = ["sweeper", "run", args.preset, *(["--name", name] if args.part else [])]
-    command += [word for change in args.set for word in ("--set", change)]
+    args = parser_for("keep", __doc__).parse_args()
+    name = sweep_name(args)
+    command = ["sweeper", "run", args.preset, *(["--name", name] if args.part else []), *changes(args)]
     if status := subprocess.run([sys.executable, "-m", *command]).returncode:
         sys.exit(status)
     results = read_results(find_sweep(Home.at(None), name))

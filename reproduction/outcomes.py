@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 FOLDER = Path(__file__).with_name("results")
+_TASKS_IN_CURVES = 5  # as in the thesis's figures
 
 
 class Cell(BaseModel):
@@ -21,6 +22,29 @@ class Cell(BaseModel):
     bwt: dict[int, float]
     # Of the first seed, by step: the accuracies of the first tasks, as far as they have begun.
     curves: dict[int, list[float]] = {}
+
+
+def kept_cell(
+    label: str | None,
+    scenario: str,
+    grid: dict[str, Any],
+    tuned: dict[str, Any],
+    scores: Mapping[int, Mapping[str, Any]],
+) -> Cell:
+    """From each seed's `acc`, `bwt` and `curve` on test data."""
+    points = (scores[min(scores)]["curve"] or []) if scores else []
+    begun = {point["step"]: point["accuracy"][: point["task"] + 1] for point in points}
+    return Cell(
+        label=label,
+        scenario=scenario,
+        grid=grid,
+        tuned=tuned,
+        acc={seed: round(100 * scores[seed]["acc"], 3) for seed in sorted(scores)},
+        bwt={seed: round(100 * scores[seed]["bwt"], 3) for seed in sorted(scores)},
+        curves={
+            step: [round(100 * each, 2) for each in row[:_TASKS_IN_CURVES]] for step, row in begun.items()
+        },
+    )
 
 
 class Outcome(BaseModel):
