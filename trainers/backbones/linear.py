@@ -21,12 +21,11 @@ class Linear(Affine):
     def compute(self, x: Tensor, forward: Forward) -> Tensor:
         weight, bias = forward.parameters[self]
         if torch.is_autocast_enabled(x.device.type):
-            # Left to autocast, the weights' gradient comes transposed, which is slow to copy.
-            weight, bias, x = weight.bfloat16(), bias.bfloat16(), map_shared(Tensor.bfloat16, x)
+            bias, x = bias.bfloat16(), map_shared(Tensor.bfloat16, x)
         if torch.is_grad_enabled() and (weight.requires_grad or x.requires_grad):
             output: Tensor = _Product.apply(weight, bias, x)
             return output.mT
-        return products.outputs(weight, bias, x).mT
+        return products.outputs(weight.to(x.dtype), bias, x).mT
 
     def module(self, tensors: Sequence[Tensor]) -> nn.Module:
         outputs, inputs = self.shapes[0]
@@ -50,21 +49,29 @@ class Linear(Affine):
 
 
 class _Product(torch.autograd.Function):
+    """Rounds the weights to x's type itself, so that their gradient is widened straight into its place."""
+
     @staticmethod
     def forward(context: Any, weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+        rounded = weight.to(x.dtype)
         context.save_for_backward(weight, x)
-        return products.outputs(weight, bias, x)
+        context.rounded = rounded.detach()
+        return products.outputs(rounded, bias, x)
 
     @staticmethod
     def backward(context: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
         (weight, x), (for_weight, for_bias, for_x) = context.saved_tensors, context.needs_input_grad
-        of_weight = None
-        if for_weight and torch.is_grad_enabled():  # for a derivative of higher order
+        higher_order, of_weight = torch.is_grad_enabled(), None
+        rounded = weight.to(x.dtype) if higher_order else context.rounded
+        if for_weight and higher_order:
             of_weight = delta @ x
-        elif for_weight:
+        elif for_weight and weight.dtype == x.dtype:
             of_weight = products.weight_gradient(delta, x, place_for_gradient(weight))
+        elif for_weight:
+            narrow = products.weight_gradient(delta, x, x.new_empty(weight.shape))
+            of_weight = place_for_gradient(weight).copy_(narrow)
         return (
             of_weight,
             delta.sum(2) if for_bias else None,
-            products.input_gradient(weight, delta).mT if for_x else None,
+            products.input_gradient(rounded, delta).mT if for_x else None,
         )
