@@ -16,7 +16,7 @@ from trainers.varying import Buffers
 Step = Callable[[Batch], None]
 # In these methods' steps Python does the same throughout a task, and never looks at a tensor's value.
 _STEADY = {"naive", "joint", "ewc", "online_ewc", "si", "mas", "kfa", "lwf", "xdg", "er", "agem", "icarl"}
-_STEADY |= {"mcsgd", "ensemble", "subspace"}
+_STEADY |= {"dgr", "mcsgd", "ensemble", "subspace"}
 _WARM_UP_STEPS = 3
 
 

@@ -26,12 +26,12 @@ def learn_next_task(pack: Pack) -> Iterator[None]:
         gradient = gradient_of(partial(method.loss, batch), weights)
         method.adjust_gradient(gradient, batch)
         optimizer.step(weights, gradient, pull, path)
+        method.after_step(batch)
 
     recorded = graphs.wanted(pack.device) and graphs.is_steady(pack)
     step = graphs.RecordedStep(ordinary_step) if recorded else ordinary_step
     for batch in method.batches():
         step(batch)
-        method.after_step(batch)
         pack.steps_taken += 1
         yield
 
