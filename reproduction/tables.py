@@ -104,12 +104,19 @@ def by_label(cells: list[Cell], published: Mapping[str, Sequence[float]]) -> str
     return _markdown(["", "acc", "published", "tuned"], rows)
 
 
-def winner(cells: list[Cell]) -> str:
-    """A search's winner, and then the labelled cells that it is up against."""
-    best, *rivals = cells
-    rows = [[f"tuned: {_tuned(best)}", _score(best), _score(best, "bwt"), ""]]
-    rows += [[str(each.label), _score(each), _score(each, "bwt"), _lead(best, each)] for each in rivals]
-    return _markdown(["", "acc", "bwt", "the winner's lead, paired by seed"], rows)
+def against(cells: list[Cell], rival: str) -> str:
+    """Searches' winners, and their leads over the cell with the label `rival`."""
+    other = next((cell for cell in cells if cell.label == rival), None)
+    rows = [
+        [
+            cell.label or f"tuned: {_tuned(cell)}",
+            _score(cell),
+            _score(cell, "bwt"),
+            _lead(cell, other) if other and cell is not other else "",
+        ]
+        for cell in sorted(cells, key=lambda cell: cell is other)
+    ]
+    return _markdown(["", "acc", "bwt", f"lead over {rival}, paired by seed"], rows)
 
 
 def levelling_off(cells: list[Cell], margins: Sequence[float]) -> str:

@@ -100,8 +100,8 @@ def test_differences_from_the_baseline_are_paired_by_seed():
 
 
 def test_a_winners_lead_is_paired_by_seed():
-    rows = lines(tables.winner([cell([51, 73]), cell([50, 70, 0], "rival")]))
-    assert rows[1][::3] == ["rival", "2.00 ± 1.00"]
+    rows = lines(tables.against([cell([50, 70, 0], "rival"), cell([51, 73], "winner")], "rival"))
+    assert [row[::3] for row in rows] == [["winner", "2.00 ± 1.00"], ["rival", ""]]
 
 
 def test_a_lucky_narrow_width_is_not_where_a_method_levels_off():
