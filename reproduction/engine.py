@@ -15,6 +15,7 @@ from reproduction.outcomes import Cell, Outcome, kept_cell
 from sweeper.driver.packing import Waiting, form_packs
 from sweeper.errors import BadInput
 from sweeper.metrics import matrix_metrics
+from sweeper.reporting.rows import json_safe
 from sweeper.spec.loading import load_plan
 from sweeper.spec.plan import Plan
 from trainers.config import Run
@@ -63,8 +64,8 @@ def cells_of(plan: Plan, records: Mapping[Place, Record]) -> Iterator[Cell]:
                 seed: {"curve": test["curve"]} | matrix_metrics(test["matrix"], test["initial"])
                 for seed, test in tests.items()
             }
-            grid = {key: "inf" if value == float("inf") else value for key, value in cell.grid.items()}
-            yield kept_cell(cell.label, cell.search.typical.benchmark.scenario, grid, {}, scores)
+            scenario = cell.search.typical.benchmark.scenario
+            yield kept_cell(cell.label, scenario, json_safe(cell.grid), {}, scores)
 
 
 def main() -> None:

@@ -20,11 +20,11 @@ def run_rows(results: Results) -> list[JsonRow]:
             "phase": run.phase,
             "state": "pending" if run.state == "running" and not results.driven else run.state,
             "label": results.cells[run.cell].label,
-            "grid": _finite(results.cells[run.cell].grid),
+            "grid": json_safe(results.cells[run.cell].grid),
             "seconds": run.record["seconds"] if run.record else None,
             "stored_bytes": run.record["stored_bytes"] if run.record else None,
             "error": run.error,
-            "params": _finite(run.params),
+            "params": json_safe(run.params),
             "val": _scores(results, run, "val"),
             "test": _scores(results, run, "test"),
         }
@@ -50,8 +50,8 @@ def cell_row(results: Results, cell: int, winner: Winner | None) -> JsonRow:
         "cell": cell,
         "trial": winner.trial if winner else None,
         "label": results.cells[cell].label,
-        "grid": _finite(results.cells[cell].grid),
-        "params": _finite(winner.params) if winner else None,
+        "grid": json_safe(results.cells[cell].grid),
+        "params": json_safe(winner.params) if winner else None,
         "n": len(runs),
         "val": results.summary(runs, "val"),
         "test": results.summary(runs, "test"),
@@ -69,10 +69,10 @@ def _scores(results: Results, run: RunEntry, split: Evaluated) -> JsonRow | None
     return row | results.metrics(run, split) | {"curve": scores["curve"] if scores else None}
 
 
-def _finite(value: Any) -> Any:
+def json_safe(value: Any) -> Any:
     """JSON has no infinity."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: json_safe(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [json_safe(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
