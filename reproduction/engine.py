@@ -12,6 +12,7 @@ import torch
 
 from reproduction.arguments import changes, parser_for, sweep_name
 from reproduction.outcomes import Cell, Outcome, kept_cell
+from search_spaces.tuning import count_points
 from sweeper.driver.packing import Waiting, form_packs
 from sweeper.errors import BadInput
 from sweeper.metrics import matrix_metrics
@@ -28,7 +29,7 @@ Place = tuple[int, int]  # a cell's number, and a seed
 
 def trained(plan: Plan, device: torch.device) -> Iterator[dict[Place, Record]]:
     """The records of each pack, as it ends."""
-    if any(cell.trials > 1 or cell.confirm.seeds for cell in plan.cells):
+    if any(count_points(cell.search.space) > 1 or cell.confirm.seeds for cell in plan.cells):
         raise BadInput("The engine alone neither tunes nor confirms. Fix each tuned key with --set.")
     runs = {
         (number, seed): Waiting(Run(stage.typical, seed), stage.outline, 0, stage.tasks)

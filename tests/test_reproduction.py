@@ -158,7 +158,14 @@ def test_the_engine_alone_keeps_what_a_sweep_would(tmp_path):
     assert sorted(len(each.acc) for each in swept) == [0, 0, 2, 2]
 
 
-@pytest.mark.parametrize("change", [{"train.lr": {"choice": [0.1, 0.2]}}, {"search.confirm": 2}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"train.lr": {"choice": [0.1, 0.2]}},
+        {"train.lr": {"uniform": [0.1, 0.2]}, "search.trials": 1},
+        {"search.confirm": 2},
+    ],
+)
 def test_the_engine_alone_refuses_a_search(change):
     with pytest.raises(sweeper.BadInput, match="neither tunes nor confirms"):
         next(engine.trained(load_plan(SMALL, change), CPU))
