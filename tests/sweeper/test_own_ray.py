@@ -52,6 +52,7 @@ def start(family, folder, *arguments):
 
 def held_at(task, family, folder, runs=2):
     (folder / f"hold-{task}").touch()
+    (folder / "diary").unlink(missing_ok=True)  # or an earlier driver's entries would end the wait
     driver = start(family, folder)
     wait_until(lambda: driver.poll() is not None or sum(each[1] == task for each in diary(folder)) >= runs)
     assert driver.poll() is None, driver.communicate()[1]
@@ -71,10 +72,12 @@ def addresses(family):
 def test_after_kills_and_interrupts_the_same_command_finishes_the_sweep(folder, tmp_path):
     home = folder / "sweeps"
     with Family() as family:
+        (folder / "hold-0").touch()  # on a busy machine, training outruns the mirror
         driver = start(family, folder)
         wait_until(lambda: list(home.glob("mlflow.db*.draft")))  # while Ray starts and MLflow's store is made
         driver.kill()
         wait_until(lambda: not family.processes(), seconds=60)
+        (folder / "hold-0").unlink()
 
         driver = held_at(1, family, folder)
         used = list(addresses(family))
@@ -87,12 +90,11 @@ def test_after_kills_and_interrupts_the_same_command_finishes_the_sweep(folder, 
         (folder / "hold-1").unlink()
 
         driver = held_at(3, family, folder)
-        (folder / "hold-3").unlink()
-        wait_until(lambda: list(home.glob("small/checkpoints/*task4*")))  # amid checkpoints and ledger writes
+        (folder / "hold-3").rename(folder / "hold-5")
+        wait_until(lambda: list(home.glob("small/checkpoints/*task[45]*")))  # amid checkpoints and the ledger
         driver.kill()
         wait_until(lambda: not family.processes(), seconds=60)
 
-        (folder / "diary").rename(folder / "earlier")
         driver = held_at(5, family, folder, runs=1)
         assert cli("stop", "small", cwd=folder).returncode == 0  # which is SIGTERM
         assert driver.communicate(timeout=60)[1].endswith("Run the same command again to resume.\n")
