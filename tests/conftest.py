@@ -1,5 +1,7 @@
 import gzip
 import os
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,15 @@ for variable in ("MLFLOW_TRACKING_URI", "SWEEPER_HOME", "SWEEPER_DATA", "RAY_ADD
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_compile_once(tmp_path_factory):
+    script, folder = Path(__file__).parent / "support/compile_once.py", tmp_path_factory.mktemp("kernels")
+    before_it = shlex.join([sys.executable, "-IS", str(script), str(folder)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", f"{before_it} {os.environ.get('CC', 'cc')}")
+        yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -31,8 +31,8 @@ _STAY_LOCAL = {
     "RAY_worker_niceness": "5",  # by default they would give way to the mirror
 }
 # Tune starts processes of its own, so those that Ray would start in advance only compete with them.
-_NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
-_WORKERS_ENVIRONMENT = {
+NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+WORKERS_ENVIRONMENT = {
     "worker_process_setup_hook": "sweeper.collector.collect_rarely",
     "env_vars": FOR_WORKERS,
 }
@@ -100,9 +100,9 @@ def local_ray() -> Iterator[None]:
     with staying_local() as (scratch, borrowed_home), watched(scratch) as all_started:
         others, started = set(psutil.Process().children()), set()
         try:
-            with environment(borrowed_home | _NO_IDLE_WORKERS), ThreadPoolExecutor() as meanwhile:
+            with environment(borrowed_home | NO_IDLE_WORKERS), ThreadPoolExecutor() as meanwhile:
                 meanwhile.submit(importlib.import_module, "pandas")  # a third of Tune's time to load
-                _init("local", include_dashboard=False, _temp_dir=scratch, runtime_env=_WORKERS_ENVIRONMENT)
+                _init("local", include_dashboard=False, _temp_dir=scratch, runtime_env=WORKERS_ENVIRONMENT)
             started = set(psutil.Process().children()) - others
             all_started()
             yield

@@ -13,7 +13,9 @@ from mlflow import MlflowClient
 import sweeper
 from sweeper.driver.messages import Damaged, Raised
 from sweeper.mirror import dashboard
+from sweeper.mirror.replica import Replica
 from sweeper.store.home import Home
+from sweeper.store.ledger import Ledger
 from tests.support.browser import browser
 from tests.support.packs import digits
 from tests.support.processes import Family, wait_until
@@ -30,8 +32,8 @@ SPEC = SMALL | {
 
 
 @pytest.fixture(scope="module")
-def sweep(ray_cluster, tmp_path_factory):
-    return sweeper.run(SPEC, home=tmp_path_factory.mktemp("a home, é 50%"))
+def sweep(ray_cluster, common_home):
+    return sweeper.run(SPEC, home=common_home)
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +49,13 @@ def mirrored(sweep, client):
     by_place = {tuple(int(run.data.tags[key]) for key in ("cell", "trial", "seed")): run for run in runs}
     assert len(by_place) == len(runs) == sweep.results().num_rows
     return [(row, by_place[row["cell"], row["trial"], row["seed"]]) for row in sweep.results().to_pylist()]
+
+
+def catch_up(name, home):
+    """The mirror's copying, in this process, which has MLflow loaded already."""
+    folder = Home(home).existing(name)
+    with Ledger(folder.ledger) as ledger:
+        Replica(folder, ledger).catch_up()
 
 
 def series(client, run, key):
@@ -159,9 +168,11 @@ def test_pruning_and_confirming_on_two_workers_equal_those_on_one(ray_cluster, s
     assert accuracy == pytest.approx(winners[0].data.metrics["test/task_04"])
 
 
-def test_real_mnist_is_learned_and_then_forgotten(ray_cluster, mnist_root, tmp_path):
+def test_real_mnist_is_learned_and_then_forgotten(ray_cluster, mnist_root, common_home):
     benchmark = {"dataset": "mnist", "stream": "split", "scenario": "class", "tasks": 5}
-    [row] = outcomes(sweeper.run({"benchmark": benchmark}, home=tmp_path, data_dir=mnist_root))
+    [row] = outcomes(
+        sweeper.run({"benchmark": benchmark}, name="mnist", home=common_home, data_dir=mnist_root)
+    )
     assert row["test"]["learning_acc"] > 0.95
     assert 0.17 < row["test"]["acc"] < 0.21
 
@@ -169,11 +180,11 @@ def test_real_mnist_is_learned_and_then_forgotten(ray_cluster, mnist_root, tmp_p
 def test_a_sweep_begun_afresh_gets_an_experiment_of_its_own_and_no_stale_state(sweep, client):
     home = sweep.path.parent
     finished(home)
-    sweeper.sync("small", home=home)
+    catch_up("small", home)
     shutil.rmtree(home / "small")
     with bench(home) as failing:
         failing.scheduler.report(failing.next().pack.id, Raised("ValueError: no"))
-    sweeper.sync("small", home=home)
+    catch_up("small", home)
     [(_, run)] = mirrored(sweeper.load("small", home=home), client)
     assert (run.info.status, run.data.tags["error"]) == ("FAILED", "ValueError: no")
 
@@ -190,7 +201,9 @@ def test_a_run_that_starts_over_with_a_mended_method_leaves_no_stale_point(sweep
         segment = broken.next()
         [(params, seed)] = segment.runs
         broken.train(replace(segment, runs=[(params | {"train.lr": 1e-6}, seed)]), until=2)
-    sweeper.sync("mended", home=home)
+    with Ledger(home / "mended/ledger.db") as ledger:
+        ledger.release_running()
+    catch_up("mended", home)
     [(_, run)] = mirrored(sweeper.load("mended", home=home), client)
     assert (run.info.status, len(series(client, run, "test/task_00"))) == ("SCHEDULED", 2)
 
@@ -198,7 +211,7 @@ def test_a_run_that_starts_over_with_a_mended_method_leaves_no_stale_point(sweep
         pack = mended.next().pack
         mended.scheduler.report(pack.id, Damaged(pack.runs))
         mended.finish()
-    sweeper.sync("mended", home=home)
+    catch_up("mended", home)
     [(row, run)] = mirrored(sweeper.load("mended", home=home), client)
     assert series(client, run, "test/task_00") == list(enumerate(r[0] for r in row["test"]["matrix"]))
 

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("home")
+def home(common_home):
+    return common_home
 
 
 @pytest.fixture
@@ -100,6 +100,7 @@ def test_if_every_run_fails_the_sweep_stops_early_with_the_error(run, tmp_path, 
                     "tag": {"int": [-99, -1]},
                 }
             },
+            set={"resources.workers": 1},
             home=home,
             name="hopeless",
         )
@@ -108,15 +109,17 @@ def test_if_every_run_fails_the_sweep_stops_early_with_the_error(run, tmp_path, 
 
 def test_a_torn_checkpoint_makes_that_run_alone_start_over(home, tmp_path):
     changes = {
+        "name": "torn",
         "method": {
             "name": "tests.support.trouble:Trouble",
             "folder": str(tmp_path),
             "tag": {"grid": [1, 2, 3]},
-        }
+        },
+        "resources.workers": 1,
     }
     with bench(home, changes) as interrupted:
         interrupted.train(interrupted.next(), until=2)
-    _, cut, zeroed = sorted(home.glob("small/checkpoints/*"))
+    _, cut, zeroed = sorted(home.glob("torn/checkpoints/*"))
     cut.write_bytes(cut.read_bytes()[:-100])
     zeroed.write_bytes(zeroed.read_bytes()[:-9000] + bytes(4096) + zeroed.read_bytes()[-4904:])
     (tmp_path / "diary").unlink()
@@ -125,7 +128,7 @@ def test_a_torn_checkpoint_makes_that_run_alone_start_over(home, tmp_path):
         (1, 2),
         *((t, k) for t in (2, 3) for k in range(3)),
     ]
-    assert not list(home.glob("small/checkpoints/*"))
+    assert not list(home.glob("torn/checkpoints/*"))
 
 
 @pytest.fixture

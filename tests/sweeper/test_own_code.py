@@ -36,9 +36,9 @@ def test_the_documented_method_is_short_and_keeps_the_contract(project):
     assert (done.returncode, [line.split()[0] for line in done.stdout.splitlines()]) == (0, ["passed"] * 7)
 
 
-def test_a_sweep_of_ones_own_method_and_model_on_ones_own_data(project, ray_cluster, tmp_path):
+def test_a_sweep_of_ones_own_method_and_model_on_ones_own_data(project, ray_cluster, common_home):
     (project / "spec.yaml").write_text(METHOD_SPEC.replace("digits", "own.npz") + MODEL_SPEC)
-    sweep = sweeper.run(project / "spec.yaml", home=tmp_path)
+    sweep = sweeper.run(project / "spec.yaml", name="own code", home=common_home)
     cells = sweep.best().to_pylist()
     assert sweep.states() == {"complete": 8}
     assert [cell["params"]["model.channels"] for cell in cells] == [4, 8, 4, 8]
