@@ -66,7 +66,7 @@ def _on_search_dataset(space: Section, search: Search, spec: Section) -> Section
     origin = locate(spec, ["search", "dataset"])
     changes = {"dataset": search.dataset}
     if isinstance(CATALOG.get(str(search.dataset)), Download):
-        changes |= {"image_size": None, "label": None}  # which only say how to read files
+        changes |= {"image_size": None, "label": None}  # which were meant for the benchmark's files
     for key, value in changes.items():
         space = as_section(assign(space, ["benchmark", key], Value(value, origin), ""))
     return space

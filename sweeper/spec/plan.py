@@ -74,14 +74,15 @@ class Plan:
     @property
     def warnings(self) -> list[str]:
         """What is allowed, but may not be meant."""
-        most = max(cell.trials for cell in self.cells)
+        lacking = {self.datasets.lacking(stage.typical.benchmark) for stage in self.stages}
+        warnings, most = sorted(filter(None, lacking)), max(cell.trials for cell in self.cells)
         # A cell that tries all of its few points is at no disadvantage.
         if any(cell.trials < min(most, count_points(cell.search.space)) for cell in self.cells):
-            return [
+            warnings.append(
                 f"Some cells get {DEFAULT_TRIALS} trials, and others {most} to try all their points. "
                 "Set search.trials to give each the same budget."
-            ]
-        return []
+            )
+        return warnings
 
     @property
     def names_modules(self) -> bool:

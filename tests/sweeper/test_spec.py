@@ -244,3 +244,14 @@ def test_unequal_budgets_are_warned_of(points, trials, warned):
     assert ["16 trials, and others 100" in each for each in sweeper.validate(spec).warnings] == [
         True
     ] * warned
+
+
+def test_a_dataset_that_has_yet_to_be_unpacked_is_warned_of(tmp_path):
+    def warnings(dataset):
+        benchmark = {"dataset": dataset, "stream": "split", "scenario": "task", "tasks": 2}
+        spec = {"benchmark": benchmark, "train": {"lr": {"grid": [0.1, 0.2]}}}
+        return sweeper.validate(spec, data_dir=tmp_path).warnings
+
+    [warning] = warnings("tiny_imagenet")
+    assert f"{tmp_path / 'tiny-imagenet-200'} must hold" in warning
+    assert warnings("cifar100") == []

@@ -4,6 +4,8 @@ import hashlib
 import io
 import pickle
 import tarfile
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -13,7 +15,9 @@ from torchvision import datasets
 
 from tests.support.files import channels_first, picture, read, write
 from tests.support.packs import CPU, make_run
-from trainers.data.dataset import DataError
+from trainers.data.benchmark import Benchmark
+from trainers.data.catalog import CATALOG, Datasets
+from trainers.data.dataset import DataError, Dataset, Examples
 from trainers.engine.pack import Pack
 from trainers.engine.segment import train_segment
 
@@ -30,6 +34,22 @@ def test_real_cifar_100_as_sharded_parquet(cifar_half, shared):
         cifar_half.test.inputs[-1].transpose(1, 2, 0), Image.open(io.BytesIO(row["img"]["bytes"]))
     )
     assert cifar_half.test.labels[-1] == row["fine_label"]
+
+
+def test_a_download_is_resized_as_the_same_images_are_as_files(cifar_half, tmp_path, monkeypatch):
+    few = Examples(cifar_half.test.inputs[:10], np.arange(10) // 5)
+    monkeypatch.setitem(CATALOG, "cifar100", replace(CATALOG["cifar100"], load=lambda _: Dataset(few, few)))
+    for split, (index, pixels) in product(("train", "test"), enumerate(few.inputs)):
+        write(tmp_path / f"files/{split}/{index // 5}/{index}.png", pixels.transpose(1, 2, 0))
+    named, files = (read(each, tmp_path, image_size=16) for each in ("cifar100", tmp_path / "files"))
+    assert (named.outline.shape, named.fingerprint) == ((3, 16, 16), files.fingerprint)
+
+
+def test_resized_digits_keep_their_outline_and_their_range(tmp_path):
+    benchmark = Benchmark(dataset="digits", stream="permuted", scenario="domain", tasks=2, image_size=12)
+    dataset = Datasets(tmp_path).load(benchmark)
+    assert Datasets(tmp_path).outline(benchmark, tmp_path) == dataset.outline
+    assert (dataset.outline.shape, dataset.train.inputs.max()) == ((1, 12, 12), dataset.peak)
 
 
 @pytest.mark.parametrize(

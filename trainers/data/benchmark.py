@@ -35,7 +35,7 @@ class Benchmark(Options):
         "noise", "What grows in a nonstationary stream."
     )
     severity: float = option(1, "Scales the corruption of a nonstationary stream.", ge=0, le=100)
-    image_size: int | None = option(None, "Image files are resized to squares of this side.", ge=1, le=4096)
+    image_size: int | None = option(None, "Images are resized to squares of this side.", ge=1, le=4096)
     label: str | None = option(None, "The label column of a Parquet dataset.", coerce_numbers_to_str=True)
 
     @field_validator("augment", mode="before")

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from trainers.data.benchmark import Benchmark
-from trainers.data.dataset import DataError, Dataset, Outline
+from trainers.data.dataset import DataError, Dataset, Examples, Outline
 from trainers.data.readers import archives, downloads
 from trainers.data.readers.digits import load_digits
 from trainers.data.readers.folders import files_under, read_class_folders
-from trainers.data.readers.images import SUFFIXES, Decoder
+from trainers.data.readers.images import SUFFIXES, Decoder, resized
 from trainers.data.readers.npz import read_npz
 from trainers.options import OptionError, unknown
 
@@ -31,6 +31,9 @@ class Archive:
     folder: str
     contents: str
     read: Callable[[Path, Decoder], Dataset]
+
+    def advice(self, data_dir: Path) -> str:
+        return f"It is not downloaded automatically: {data_dir / self.folder} must hold {self.contents}."
 
 
 CATALOG: dict[str, Download | Archive] = {
@@ -83,15 +86,20 @@ class Datasets:
     def is_elsewhere(self, benchmark: Benchmark) -> bool:
         return self._for_cluster and Path(benchmark.dataset).expanduser().is_absolute()
 
+    def lacking(self, benchmark: Benchmark) -> str | None:
+        """What to do about a named dataset that is neither here nor will arrive by itself."""
+        entry = CATALOG.get(benchmark.dataset)
+        if isinstance(entry, Archive) and not (self._for_cluster or (self._data_dir / entry.folder).is_dir()):
+            return f"{benchmark.dataset} is missing. {entry.advice(self._data_dir)}"
+        return None
+
     def outline(self, benchmark: Benchmark, relative_to: Path) -> Outline:
         """Downloads nothing. What is on disk as files is read, since it may be any part of a dataset."""
         entry = CATALOG.get(benchmark.dataset)
-        if isinstance(entry, Download):
-            _refuse_unused(benchmark, "image_size", "label")
-            return entry.outline
-        if entry and not (self._data_dir / entry.folder).is_dir():
-            side = benchmark.image_size
-            return replace(entry.outline, shape=(3, side, side)) if side else entry.outline
+        if isinstance(entry, Download) or (entry and not (self._data_dir / entry.folder).is_dir()):
+            _refuse_unused(benchmark, "label")
+            side, channels = benchmark.image_size, entry.outline.shape[0]
+            return replace(entry.outline, shape=(channels, side, side)) if side else entry.outline
         try:
             return self.load(benchmark, relative_to).outline
         except DataError as error:
@@ -111,19 +119,28 @@ class Datasets:
             Decoder(self._data_dir / "decoded", benchmark.image_size),
         )
         if isinstance(entry, Download):
-            return entry.load(self._data_dir)
+            dataset = entry.load(self._data_dir)
+            return _at_size(dataset, benchmark.image_size) if benchmark.image_size else dataset
         if entry is None:
             path = self.paths.setdefault(
                 benchmark.dataset, relative_to / Path(benchmark.dataset).expanduser()
             )
             return _read_path(path, benchmark, decode)
         _refuse_unused(benchmark, "label")
-        folder = self._data_dir / entry.folder
         try:
-            return entry.read(folder, decode)
+            return entry.read(self._data_dir / entry.folder, decode)
         except FileNotFoundError as error:
-            advice = f"It is not downloaded automatically: {folder} must hold {entry.contents}."
+            advice = entry.advice(self._data_dir)
             raise DataError(f"{benchmark.dataset} lacks {error.filename}. {advice}") from error
+
+
+def _at_size(dataset: Dataset, side: int) -> Dataset:
+    # Interpolation overshoots at edges, and the digits' peak is below 255.
+    train, test = (
+        Examples(resized(split.inputs, side).clip(max=int(dataset.peak)), split.labels)
+        for split in (dataset.train, dataset.test)
+    )
+    return replace(dataset, train=train, test=test)
 
 
 def _read_path(path: Path, benchmark: Benchmark, decode: Decoder) -> Dataset:

@@ -83,16 +83,26 @@ class Decoder:
     def _decode(self, images: Sequence[Encoded]) -> NDArray[np.uint8]:
         sizes, grays = zip(*_each(_header, images), strict=True)
         width, height = (self.side, self.side) if self.side else _default_size(sizes)
-        shape = (len(images), 1 if all(grays) else 3, height, width)
-        if np.prod(shape, dtype=float) > psutil.virtual_memory().total / 2:
-            problem = (
-                f"{len(images):,} images of {width} × {height} would take over half of this machine's memory"
-            )
-            raise DataError(f"{problem}. Set a smaller benchmark.image_size.")
-        pixels = np.empty(shape, dtype=np.uint8)
+        pixels = _room_for(len(images), 1 if all(grays) else 3, height, width)
         for index, image in enumerate(_each(lambda each: _pixels(each, (width, height), all(grays)), images)):
             pixels[index] = image
         return pixels
+
+
+def resized(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    """Images that are arrays already, just as the same images would come out as files."""
+    result = _room_for(len(pixels), pixels.shape[1], side, side)
+    for index, planes in enumerate(pixels):
+        image = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
+        result[index] = _fitted(image, (side, side))
+    return result
+
+
+def _room_for(count: int, channels: int, height: int, width: int) -> NDArray[np.uint8]:
+    if count * channels * height * width > psutil.virtual_memory().total / 2:
+        problem = f"{count:,} images of {width} × {height} would take over half of this machine's memory"
+        raise DataError(f"{problem}. Set a smaller benchmark.image_size.")
+    return np.empty((count, channels, height, width), dtype=np.uint8)
 
 
 def _each(function: Callable[[Encoded], Result], images: Sequence[Encoded]) -> Iterator[Result]:
@@ -149,7 +159,10 @@ def _pixels(encoded: Encoded, size: tuple[int, int], gray: bool) -> NDArray[Any]
             image = Image.fromarray(np.round(values * 255).astype(np.uint8))
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("L" if gray else "RGB")
-        if image.size != size:
-            image = ImageOps.fit(image, size, Image.Resampling.BICUBIC)
-        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        return _fitted(image.convert("L" if gray else "RGB"), size)
+
+
+def _fitted(image: Image.Image, size: tuple[int, int]) -> NDArray[Any]:
+    if image.size != size:
+        image = ImageOps.fit(image, size, Image.Resampling.BICUBIC)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
