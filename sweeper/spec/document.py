@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,15 @@ def read_file(path: Path, folder: Path) -> Node:
     return _Converter(numbered=True).convert(
         _parse(content, origin, numbered=True), replace(origin, line=1), "", 0
     )
+
+
+def no_break_space_hint(path: Path) -> str:
+    """For a refused file. Text pasted from a web page has spaces that YAML takes for letters."""
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        for number, line in enumerate(file.read(MOST_BYTES).split("\n"), 1):
+            if "\N{NO-BREAK SPACE}" in line.partition("#")[0]:
+                return f" (line {number} holds a no-break space, which is no space to YAML)"
+    return ""
 
 
 def read_text(text: str, origin: Origin, key: str) -> Node:

@@ -13,7 +13,7 @@ from search_spaces.presets import preset_files
 from sweeper.errors import BadInput
 from sweeper.folders import PathArgument, data_folder
 from sweeper.spec.cells import Variant, plan_cells
-from sweeper.spec.document import read_file, read_object, read_text
+from sweeper.spec.document import no_break_space_hint, read_file, read_object, read_text
 from sweeper.spec.explain import checked
 from sweeper.spec.plan import Plan
 from sweeper.spec.settings import Settings, VariantSettings
@@ -56,7 +56,10 @@ def load_plan(
         )
         return _plan(spec, changes, datasets, folders)
     except SpaceError as error:
-        raise BadInput(str(error)) from None
+        # A pipe cannot be read twice.
+        path = None if isinstance(source, Mapping) else Path(source).expanduser()
+        hint = no_break_space_hint(path) if path and path.is_file() else ""
+        raise BadInput(f"{error}{hint}") from None
 
 
 def _read(source: Source) -> Section:

@@ -145,6 +145,20 @@ def test_files_that_are_no_spec_or_past_a_limit(tmp_path, content, advice):
 
 
 @pytest.mark.parametrize(
+    ("typed", "pasted", "line"),
+    [
+        ("name: good", "name:~good", 1),
+        ("  width: 10", "~~width: 10", 8),
+        ("lr: 0.1", "lr:~0.1", 13),
+        ("seeds: [0]", "# a~comment\nseeds: [0,~1]", 15),
+    ],
+)
+def test_a_no_break_space_is_named(tmp_path, typed, pasted, line):
+    content = GOOD.replace(typed, pasted.replace("~", "\N{NO-BREAK SPACE}"))
+    assert f"line {line} holds a no-break space" in complaint(tmp_path, content)
+
+
+@pytest.mark.parametrize(
     ("arguments", "start"),
     [
         ({"set": ["train.lr"]}, "--set train.lr: write KEY=VALUE"),
