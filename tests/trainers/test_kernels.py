@@ -1,7 +1,10 @@
 """The products and convolutions, by whatever route, against torch in double precision."""
 
 import math
+import os
 import random
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -100,6 +103,25 @@ def test_a_convolution_and_its_derivatives(compiler):
             wanted = derivatives(expected, exact[-len(given) :], twice)
             for ours, theirs in zip(derivatives(output, given, twice), wanted, strict=True):
                 assert_close(ours, theirs, share=1e-4)  # sums of many terms that nearly cancel
+
+
+NARROW_SHORTCUTS = """
+import torch
+from trainers.backbones.filtering import Filtering
+
+torch.set_num_threads(1)
+torch.manual_seed(0)
+for channels in list(range(1, 10)) * 3:
+    x, weight = torch.randn(1, 32, channels, 16, 16), torch.randn(1, 8, channels, 1, 1, requires_grad=True)
+    Filtering((channels, 16, 16), (8, 8, 8), 1, 2).by_torch(x, weight, None).sum().backward()
+    expected = x[..., ::2, ::2].sum((0, 1, 3, 4)).expand(8, -1)
+    torch.testing.assert_close(weight.grad.view(8, -1), expected, atol=1e-2, rtol=1e-4)
+"""
+
+
+def test_narrow_shortcuts_train_on_a_processor_without_avx512():
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}  # read once, hence a process of its own
+    subprocess.run([sys.executable, "-c", NARROW_SHORTCUTS], env=environment, check=True, timeout=120)
 
 
 @pytest.mark.parametrize("power", [1, 2])

@@ -47,8 +47,12 @@ class Filtering:
 
     def by_torch(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         inputs, biases = x[:1] if is_shared(x) else x, None if bias is None else bias.flatten()
+        stride = self.stride
+        if self.kernel == 1 and stride > 1:
+            # Left to skip pixels itself, oneDNN overruns a buffer when channels are few (its issue 6035).
+            inputs, stride = inputs[..., ::stride, ::stride], 1
         output = F.conv2d(
-            side_by_side(inputs), weight.flatten(0, 1), biases, self.stride, self.kernel // 2, 1, len(inputs)
+            side_by_side(inputs), weight.flatten(0, 1), biases, stride, self.kernel // 2, 1, len(inputs)
         )
         return apart(output, len(x))
 
