@@ -8,7 +8,7 @@ train: {optimizer: sgd, lr: {loguniform: [0.003, 0.5]}, batch_size: 32, flops: 5
 search: {trials: 12, confirm: 5}
 variants:
   - label: no memory
-    method: {name: {grid: [naive, lwf]}, tune: true}
+    method: {grid: [{name: naive}, {name: lwf, temperature: {uniform: [1, 5]}}]}
   # Importances from all of a task's examples would take four fifths of the budget.
   - label: penalty
     method: {name: {grid: [online_ewc]}, tune: true, fisher_samples: 1000}

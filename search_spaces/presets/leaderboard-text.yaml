@@ -1,5 +1,5 @@
-# `leaderboard` for linear heads on MiniLM's frozen features of Banking77, in 7 tasks. `scr` trains only a backbone, and
-# is left out. Needs the folder banking77/, as the preset of that name does. About ten minutes on two cores.
+# `leaderboard` for linear heads on MiniLM's frozen features of Banking77, in 7 tasks. `scr`, `foster` and `memo` need a
+# backbone to train, and are left out. Needs the folder banking77/, as the preset of that name does. About ten minutes on two cores.
 name: leaderboard-text
 benchmark: {dataset: banking77, stream: split, scenario: class, tasks: 7, class_order: shuffled}
 model: {name: pretrained, source: sentence-transformers/all-MiniLM-L6-v2}
@@ -12,9 +12,12 @@ variants:
   - label: plain replay
     method: {name: {grid: [er]}, weighting: {choice: [tasks, mean]}, memory: 500}
   - label: replay
-    method: {name: {grid: [der, derpp, fdr, er_ace, mir, gem, agem]}, tune: true, memory: 500}
+    method: {name: {grid: [der, derpp, xder, fdr, er_ace, mir, gem, agem]}, tune: true, memory: 500}
   - label: exemplars
-    method: {name: {grid: [icarl, bic, wa, lucir]}, tune: true, memory: 500, replay_batch: 10}
+    method: {name: {grid: [icarl, bic, lucir, podnet]}, tune: true, memory: 500, replay_batch: 10}
+  - label: exemplars, also at higher rates
+    method: {name: {grid: [wa]}, tune: true, memory: 500, replay_batch: 10}
+    train: {lr: {loguniform: [0.1, 1000]}}
   # Three passes over its memory are about as many steps as the others take on a task.
   - label: memory alone
     method: {name: {grid: [gdumb]}, tune: true, memory: 500}
@@ -22,6 +25,6 @@ variants:
   - label: closed form
     method:
       grid:
-        - {name: {grid: [ncm, slda, fecam]}, tune: true}
-        - {name: ranpac, tune: true, features: 2000}
+        - {name: {grid: [ncm, slda, fecam, fetril]}, tune: true}
+        - {name: {grid: [ranpac, dsal]}, tune: true, features: 2000}
     train: {lr: 0.01, batch_size: 128}  # they take no gradient step

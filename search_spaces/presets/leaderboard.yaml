@@ -1,5 +1,5 @@
-# 21 methods on online Split MNIST in the class scenario, each with a memory of 500 and the same search: 16 trials over
-# its documented ranges and the rate, a race, and five fresh seeds. Downloads MNIST. About 30 minutes on two cores.
+# 27 methods on online Split MNIST in the class scenario, each with a memory of 500 and the same search: 16 trials over
+# its documented ranges and the rate, a race, and five fresh seeds. Downloads MNIST. About 40 minutes on two cores.
 name: leaderboard
 benchmark: {dataset: mnist, stream: split, scenario: class, tasks: 5}
 model: {name: mlp, width: 100}
@@ -11,15 +11,24 @@ variants:
   - label: plain replay
     method: {name: {grid: [er]}, weighting: {choice: [tasks, mean]}, memory: 500}
   - label: replay
-    method: {name: {grid: [der, derpp, fdr, er_ace, mir, gem, agem, scr]}, tune: true, memory: 500}
+    method: {name: {grid: [der, derpp, xder, fdr, er_ace, mir, gem, scr]}, tune: true, memory: 500}
+  - label: replay, also at lower rates
+    method: {name: {grid: [agem]}, tune: true, memory: 500}
+    train: {lr: {loguniform: [0.0003, 0.5]}}
   # Shuffled in, 500 exemplars would be met once in a single pass. So each batch gets ten, as in `er`.
   - label: exemplars
-    method: {name: {grid: [icarl, bic, wa, lucir]}, tune: true, memory: 500, replay_batch: 10}
+    method: {name: {grid: [icarl, bic, lucir, podnet, foster, memo]}, tune: true, memory: 500, replay_batch: 10}
+  - label: exemplars, also at higher rates
+    method: {name: {grid: [wa]}, tune: true, memory: 500, replay_batch: 10}
+    train: {lr: {loguniform: [0.003, 3]}}
   # 22 passes over its memory are as many steps as the others take on a task.
   - label: memory alone
     method: {name: {grid: [gdumb]}, tune: true, memory: 500}
-    train: {epochs: 22, schedule: cosine}
+    train: {epochs: 22, schedule: cosine, lr: {loguniform: [0.003, 3]}}
   - label: raw pixels
     model: {name: linear}
-    method: {name: {grid: [ncm, slda]}, tune: true}
+    method:
+      grid:
+        - {name: {grid: [ncm, slda, fetril]}, tune: true}
+        - {name: dsal, tune: true, features: 2000}
     train: {lr: 0.01, batch_size: 128}  # they take no gradient step

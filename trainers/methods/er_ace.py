@@ -29,7 +29,7 @@ class ERACE(OnlineReplay):
 
     class Options(OnlineReplay.Options):
         alpha: float = option(
-            1, "The weight of the replayed batch.", per_run=True, search="{loguniform: [0.25, 4]}", ge=0
+            1, "The weight of the replayed batch.", per_run=True, search="{loguniform: [0.1, 16]}", ge=0
         )
 
     def setup(self) -> None:

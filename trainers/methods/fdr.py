@@ -25,7 +25,7 @@ class FDR(Replaying):
             "The weight of the distance from the stored probabilities.",
             per_run=True,
             first_task=False,
-            search="{loguniform: [0.1, 10]}",
+            search="{loguniform: [0.1, 100]}",
             ge=0,
         )
 

@@ -36,14 +36,14 @@ class LUCIR(HerdingAndBalancing):
             "By how much an exemplar's own cosine is to exceed those of new classes.",
             per_run=True,
             first_task=False,
-            search="{uniform: [0.1, 0.9]}",
+            search="{uniform: [0.1, 1.5]}",
             ge=0,
         )
         negatives: int = option(
             2, "K: the number of nearest new classes that the margin applies to.", first_task=False, ge=1
         )
         balance_epochs: int = balance_epochs_option(20)
-        balance_lr: float = balance_lr_option(0.01, search="{loguniform: [0.001, 0.1]}")
+        balance_lr: float = balance_lr_option(0.01, search="{loguniform: [1e-4, 0.1]}")
 
     @classmethod
     def check(cls, options: Any, network: Network, info: DatasetInfo) -> None:

@@ -14,7 +14,7 @@ class SI(QuadraticPenalty):
     checkpoints_within_task = handles_padding = True
 
     class Options(QuadraticPenalty.Options):
-        strength: float = strength_option(3, search="{loguniform: [1e-2, 1e3]}")
+        strength: float = strength_option(3, search="{loguniform: [1e-4, 1e3]}")
         damping: float = option(
             0.1,
             "ξ, which bounds the importance of weights that barely moved.",

@@ -13,7 +13,7 @@ distillation = Classification.distillation
 
 
 def temperature_option(description: str) -> Any:
-    return option(2, description, per_run=True, first_task=False, search="{uniform: [1, 5]}", gt=0)
+    return option(2, description, per_run=True, first_task=False, search="{loguniform: [0.25, 10]}", gt=0)
 
 
 class Distilling(Method):
