@@ -208,6 +208,16 @@ CORRECTIONS: list[Correction] = [
         default_of="method.beta",
     ),
     Correction(
+        "l2p-votes",
+        "an earlier release let each image choose l2p's prompts in training by default, and not each batch",
+        affects=lambda params: (
+            params["method.name"] == "l2p"
+            and _has_pretrained_weights(params)
+            and not params["method.batchwise"]
+        ),
+        default_of="method.batchwise",
+    ),
+    Correction(
         "plain-methods",
         "an earlier release gave wrong scores or stored bytes for this plain method",
         affects=lambda params: True,  # a method's name does not tell whether it is plain

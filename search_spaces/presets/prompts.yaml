@@ -14,7 +14,7 @@ benchmark:
 model: {name: pretrained, source: timm/vit_base_patch16_224.augreg_in21k, resize: 224, normalize: false}
 variants:
   - label: L2P
-    method: {name: l2p, batchwise: true}
+    method: {name: l2p}
     train: {lr: 0.001875, epochs: 5, batch_size: 16}
   - label: DualPrompt
     method: {name: dualprompt}

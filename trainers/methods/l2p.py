@@ -43,7 +43,7 @@ class L2P(FrozenViTMethod):
             False, "In training, multiply a key's distance by how often earlier tasks chose it."
         )
         batchwise: bool = option(
-            False, "In training, a batch takes the prompts that most of its images chose."
+            True, "In training, a batch takes the prompts that most of its images chose."
         )
 
         def idle_options(self, benchmark: Any, train: TrainOptions, info: DatasetInfo) -> dict[str, str]:

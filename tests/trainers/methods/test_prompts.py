@@ -85,9 +85,10 @@ def assert_predictions(pack, scores_of):
 
 @pytest.mark.parametrize("variant", [{}, {"diversify": True}, {"batchwise": True}], ids=str)
 def test_l2p(variant):
-    pack = pack_of("l2p", pool=7, top=2, length=3, key_loss=0.3, **variant)
+    options = {"pool": 7, "top": 2, "length": 3, "key_loss": 0.3, "batchwise": False} | variant
+    pack = pack_of("l2p", **options)
     method, batch = pack.method, some_of(pack, 1)
-    uses = pack_of("l2p", tasks=1, pool=7, top=2, length=3, key_loss=0.3, **variant).method.uses[RUN]
+    uses = pack_of("l2p", tasks=1, **options).method.uses[RUN]
     assert uses.sum() == 3 * 6 * 2  # steps, images and prompts
 
     def distances(image):
