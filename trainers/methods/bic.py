@@ -39,7 +39,10 @@ class BiC(HerdingAndDistilling):
 
     class Options(HerdingAndDistilling.Options):
         held_out: float = option(
-            0.1, "The share of the memory that is held out, but one of each class at least.", gt=0, le=0.5
+            0.1,
+            "The share of the memory that is held out. Each class gets at least one example.",
+            gt=0,
+            le=0.5,
         )
         correction_steps: int = option(200, "Steps that fit α and β.", first_task=False, ge=1, le=10**6)
 

@@ -62,9 +62,8 @@ class DGR(Distilling):
         self.vae = VAE(self.stream.shape, backbone.width, self.options.latent, backbone.convolutional)
         alike = len(seeds.distinct) == 1 and self.runs_train_alike
         self.distinct = slice(1 if alike else None)  # the runs whose generators differ
-        self.generator = self.vae.initial(seeds, "generator")[0][
-            self.distinct
-        ]  # [those, the VAE's parameters]
+        # [different generators, the VAE's parameters]
+        self.generator = self.vae.initial(seeds, "generator")[0][self.distinct]
         self.generator_optimizer = Optimizer(self.settings[self.distinct], seeds.device)
         self.generator_optimizer.describe_weights(self.vae.shapes, self.draws)
 
@@ -113,9 +112,7 @@ class DGR(Distilling):
         return self.teacher.stored_bytes() + self.generator[0].nbytes
 
     def state(self) -> dict[str, Any]:
-        """Returns the state, with a shared generator expanded to the row for every run that a
-        checkpoint needs.
-        """
+        """Returns the state. A checkpoint needs a row for each run, so a shared generator is repeated."""
         state = super().state()
         return state | {
             name: state[name].expand(self.draws.seeds.runs, -1) for name in _GENERATORS & state.keys()

@@ -12,7 +12,7 @@ from trainers.engine.method import in_training_order
 from trainers.methods.common.replay import Replaying, replay_batch_option
 from trainers.problems import ALL_BUT_GENERATION
 
-_FEWEST_EPOCHS = 3  # fewer were surely meant for the whole task
+_FEWEST_EPOCHS = 3  # fewer get a warning: the user probably meant passes over the task
 _AUTHORS_EPOCHS = 128
 
 

@@ -116,8 +116,9 @@ class GSS(OnlineReplay):
         )
 
     def directions(self, batch: Batch, groups: int) -> Tensor:
-        """Returns the unit gradients of `groups` equal parts of the batch, [runs, groups, n], in
-        evaluation mode.
+        """Returns the unit gradients of `groups` equal parts of the batch, as [runs, groups, n].
+
+        They are taken in evaluation mode.
         """
         size, model, gradients = batch.y.shape[1] // groups, self.model, []
         for first in range(0, groups, self.at_once()):

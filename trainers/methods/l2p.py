@@ -71,8 +71,7 @@ class L2P(FrozenViTMethod):
 
     def begin_task(self) -> None:
         self.reset_optimizers()
-        # The paper's h. It is never quite 0, so that among prompts that were never chosen the nearest still
-        # wins.
+        # The paper's h. It stays above 0, so that the nearest still wins among prompts never chosen.
         self.frequencies = F.normalize(self.uses, p=1, dim=1) + 1e-9
 
     def loss(self, batch: Batch) -> Tensor:
@@ -104,9 +103,7 @@ class L2P(FrozenViTMethod):
 
 
 def distances(queries: Tensor, keys: Tensor) -> Tensor:
-    """Returns the cosine distances γ, [runs, batch, pool], from [runs, batch, width] and [runs,
-    pool, width].
-    """
+    """Returns the cosine distance γ of each query from each key, as [runs, batch, pool]."""
     return 1 - F.normalize(queries, dim=2) @ F.normalize(keys, dim=2).mT
 
 

@@ -74,9 +74,7 @@ class LUCIR(HerdingAndBalancing):
         return loss + strength * turned + self.margin_loss(features, batch)
 
     def margin_loss(self, features: Tensor, batch: Batch) -> Tensor:
-        """Returns the margin loss, [runs]: a mean over the batch's exemplars and their nearest new
-        classes.
-        """
+        """Returns the mean margin loss, [runs], of the batch's exemplars and their nearest new classes."""
         old, seen, (weight, _) = self.old_classes, self.classes_seen, self.model.head_tensors()
         cosines = F.normalize(features, dim=2) @ F.normalize(weight[:, :seen], dim=2).mT
         nearest = cosines[:, :, old:].topk(min(self.options.negatives, seen - old), dim=2).values

@@ -100,9 +100,7 @@ class MEMO(Herding):
         return self.active(classified(into_head(self.all_features(x)), self.classifier), task)
 
     def predictor(self) -> Predictor:
-        """Returns a predictor that keeps each earlier last stage as a whole network, with today's
-        shared stages.
-        """
+        """Returns a predictor with a whole network for each task: the shared stages and its last one."""
         models = [self.model.copy() for _ in self.earlier]
         for model, stage in zip(models, self.earlier, strict=True):
             for place, kept in zip(self.last_stage_in(model), stage, strict=True):

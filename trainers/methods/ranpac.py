@@ -82,9 +82,7 @@ def chosen_ridge(hidden: Tensor, labels: Tensor) -> Tensor:
 
 
 def held_out_errors(x: Tensor, y: Tensor, fitted: int) -> Tensor:
-    """Returns each ridge's error on the later rows, [runs, ridges], when fitted on the first
-    `fitted` rows.
-    """
+    """Fits each ridge to the first `fitted` rows, and returns its error on the rest: [runs, ridges]."""
     (x, held_x), (y, held_y) = x.tensor_split([fitted], dim=1), y.tensor_split([fitted], dim=1)
     # With fewer examples than features, (XᵀX + λ)⁻¹ Xᵀ is the cheaper Xᵀ (XXᵀ + λ)⁻¹.
     dual = fitted < x.shape[2]

@@ -116,8 +116,7 @@ class Subspace(Connecting):
 
 
 def dirichlet(beta: Tensor, uniform: Tensor) -> Tensor:
-    """Returns points of the simplex, [runs, n, size], from each run's β and uniform numbers [runs, 2, n,
-    size].
+    """Turns uniform numbers, [runs, 2, n, size], into draws from Dirichlet(β), [runs, n, size].
 
     β = 0 gives a vertex, and β = ∞ the midpoint. Runs of one seed turn the same numbers into their points, so
     comparisons of β are paired.

@@ -241,7 +241,5 @@ def mean_of_positives(values: Tensor) -> Tensor:
 
 
 def similarities(logits: Tensor) -> Tensor:
-    """Returns the examples' inner products, [..., batch, batch], with L1-normalised rows (Tung and
-    Mori, 2019).
-    """
+    """Returns the examples' inner products, with L1-normalised rows (Tung and Mori, 2019)."""
     return F.normalize(logits @ logits.mT, p=1, dim=-1)

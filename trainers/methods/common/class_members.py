@@ -17,18 +17,14 @@ def members_of(method: Method, batch: Batch) -> Tensor:
 
 
 def inputs_and_members(method: Method) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields the task's inputs, not augmented, with one-hot labels [runs, batch, units] that are 0
-    for padding.
-    """
+    """Yields the task's plain inputs with one-hot labels, [runs, batch, units]. Padding has no label."""
     for batch in method.stream.in_order(method.task):
         members = members_of(method, batch)
         yield batch.x, (members if batch.valid is None else members & batch.valid[:, :, None]).float()
 
 
 def mean_directions(method: Method, examples: Tensor, units: int) -> Tensor:
-    """Returns each class's normalised mean of normalised features, [runs, units, features]; 0 for
-    an empty class.
-    """
+    """Returns each class's mean direction, [runs, units, features]. An empty class gets 0."""
     model = method.model
     sums = model.weights.new_zeros(len(model.weights), units, method.feature_size)
     for batch in method.stream.in_batches(examples) if examples.numel() else ():

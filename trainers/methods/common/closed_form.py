@@ -47,9 +47,7 @@ class ClosedForm(Method):
         return features
 
     def observe(self, features: Tensor, labels: Tensor) -> None:
-        """Sees features, [runs, batch, features], and labels, [runs, batch, units], before they are
-        summed.
-        """
+        """Receives features, [runs, batch, features], and one-hot labels, before they are summed."""
 
     def solve(self) -> dict[str, Tensor]:
         raise NotImplementedError

@@ -39,10 +39,9 @@ class Distilling(Method):
         self.teacher = self.model.copy()
 
     def distillation_loss(self, outputs: Tensor, x: Tensor, soft: Tensor | None = None) -> Tensor:
-        """Returns the loss, [runs], of `outputs` for x against the teacher's, averaged over the earlier
-        heads.
+        """Returns the loss, [runs], of `outputs` against the teacher's, as a mean over earlier heads.
 
-        `soft`, [runs], says who distils and who takes the teacher's labels. By default all distil.
+        A run distils where `soft`, [runs], is true or not given. Otherwise it takes the teacher's labels.
         """
         by_task = self.heads.scenario == "task"
         earlier = self.task if by_task else self.stream.tasks_met(self.task - 1)

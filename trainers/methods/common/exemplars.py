@@ -59,9 +59,7 @@ class Herding(Replaying):
         self.memory = self.balanced_memory()
 
     def new_examples(self) -> Tensor:
-        """Returns this task's examples that are trained on, and that exemplars are picked from:
-        [seeds, n].
-        """
+        """Returns this task's examples that are trained on and may become exemplars, as [seeds, n]."""
         return self.stream.examples(self.task)
 
     def training_order(self) -> Iterator[Tensor]:
@@ -97,7 +95,7 @@ class Herding(Replaying):
 
 
 class HerdingAndDistilling(Herding):
-    """Minimises (1 − λ) · cross-entropy + λ · distillation among the old classes, whose share λ is."""
+    """Minimises (1 − λ) · cross-entropy + λ · distillation, where λ is the share of old classes."""
 
     class Options(Herding.Options):
         temperature: float = temperature_option("Softens the teacher's and the student's outputs.")
@@ -184,9 +182,8 @@ def herding_ranks(features: Tensor, classes: Tensor, count: int) -> Tensor:
         # Each run is charged for the size of its own class.
         flops.add_by_run([2 * own * features.shape[2] * min(count, own) for own in sizes])
         free, rows = (part[:, :size] for part in (classes == label).sort(dim=1, descending=True, stable=True))
-        members = (
-            features.take_along_dim(rows[:, :, None], dim=1) * free[:, :, None]
-        )  # [runs, size, features]
+        # [runs, size, features]
+        members = features.take_along_dim(rows[:, :, None], dim=1) * free[:, :, None]
         mean = members.sum(1) / free.sum(1, keepdim=True)
         lengths, wanted = members.square().sum(2), torch.zeros_like(mean)
         for rank in range(min(count, size)):

@@ -1,4 +1,4 @@
-"""What the methods share that add prompts or adapters to a frozen Vision Transformer."""
+"""The base classes of methods that add prompts or adapters to a frozen Vision Transformer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

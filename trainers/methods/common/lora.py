@@ -19,7 +19,7 @@ from trainers.models.random_vit import RANDOM_VIT
 class LoraMethod(Method):
     """A method with LoRA. Each adapted layer has one trained adapter, and room for frozen ones."""
 
-    # What that room is for: the adapter of each earlier task, or one merged change of any rank.
+    # What the frozen slots hold: the adapter of each earlier task, or one merged change of any rank.
     keeps: ClassVar[Literal["each task", "merged"] | None] = None
     smallest_model: ClassVar[Mapping[str, Any]] = {
         "name": "pretrained",

@@ -75,8 +75,9 @@ class Memory(Stateful):
         return self._draws.seeds.condense(self.examples) if self._by_seed else self.examples
 
     def _is_compared(self) -> bool:
-        """Returns whether the runs' memories have been compared since their last change, which
-        syncs a GPU.
+        """Returns whether the runs' memories were compared after their last change.
+
+        A comparison makes the host wait for a GPU.
         """
         known = self._compared
         return known is not None and known[0] is self.examples and known[1] == version_of(self.examples)
