@@ -1,4 +1,4 @@
-"""Expands the compared axes into one tree without grids for each cell."""
+"""Expands a spec's grids into cells. Each cell is a tree that has no grid left."""
 
 import itertools
 import math
@@ -52,7 +52,7 @@ def _text(section: Section, key: str) -> str:
 
 
 def _telling_keys(sections: list[Section]) -> dict[str, list[str]]:
-    """Returns, for each name in a grid of whole sections, the keys that tell its sections from all others."""
+    """For a grid of whole sections, returns by section name the keys that tell the sections apart."""
     namesakes: dict[str, list[Section]] = {}
     for section in sections:
         namesakes.setdefault(_name(section), []).append(section)

@@ -1,10 +1,10 @@
-"""Lays a variant or a `--set` value over a spec."""
+"""Merges a variant or a `--set` value into a spec."""
 
 from dataclasses import replace
 
 from search_spaces.nodes import Alternatives, Node, Section, canonical
 
-# A task's length, or a memory's size, is given in one of several ways, so to set one is to drop the others.
+# A task's length and a memory's size can each be given in several ways. Setting one key drops the others.
 _EXCLUSIVE_KEYS = [
     ("train", "epochs", "steps", "flops"),
     ("first_task", "epochs", "steps", "flops"),
@@ -19,17 +19,14 @@ def merge(base: Node | None, patch: Node, key: str) -> Node:
         return patch
     merged: Node = base if isinstance(base, Section | Alternatives) else Section({}, patch.origin)
     for name, entry in patch.entries.items():
-        # Rivals within one patch are both kept, so that the check of the section reports the clash.
+        # If one patch gives two exclusive keys, both stay, so that the section's check reports it.
         clash = any(rival in patch.entries for rival in _RIVALS.get((key, name), ()))
         merged = assign(merged, [name], entry, "" if clash else key)
     return merged
 
 
 def assign(node: Node | None, path: list[str], value: Node, key: str) -> Node:
-    """Returns the node under `key` with `value` set at `path`.
-
-    In an axis of sections, each section gets it.
-    """
+    """Returns the node under `key`, with `value` set at `path`. Each section of an axis gets the value."""
     if not path:
         return value
     name, *rest = path
@@ -47,6 +44,6 @@ def assign(node: Node | None, path: list[str], value: Node, key: str) -> Node:
 
 
 def _differ_by_name(axis: Alternatives) -> bool:
-    """Returns whether an axis's sections have different names, whose options a new name would not fit."""
+    """Returns whether an axis's sections differ in `name`. Their options would not suit a new name."""
     names = [item.entries.get("name") if isinstance(item, Section) else item for item in axis.items]
     return len({name and canonical(name) for name in names}) > 1

@@ -86,9 +86,7 @@ class Range:
         return round((self.high - self.low) / self.spacing, 0) + 1.0 if self.spacing else math.inf
 
     def value(self, place: int) -> float:
-        """Returns the value at an index of a stepped range, in decimal, so that three steps of 0.1
-        make 0.3.
-        """
+        """Returns a stepped range's value at an index. It adds in decimal, so 3 steps of 0.1 give 0.3."""
         exact = Decimal(repr(self.low)) + place * Decimal(repr(self.spacing))
         return int(exact) if self.is_whole else float(exact)
 

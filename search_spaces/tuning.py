@@ -41,15 +41,12 @@ def tuned_axes(node: Node, key: str = "") -> Iterator[tuple[str, Node]]:
 
 
 def tuned_key(axis: str) -> str:
-    """Returns the dotted key of an axis, whose name in a point also says which alternatives it lies in."""
+    """Returns an axis's dotted key: `method.strength` for the name `method[1].strength` in a point."""
     return re.sub(r"\[\d+\]", "", axis)
 
 
 def resolve(node: Node, pick: Picker, key: str = "") -> Node:
-    """Returns the node without axes.
-
-    `pick` is asked for a value of each axis on the way, by a unique name.
-    """
+    """Replaces each axis by the value that `pick` returns for it. `pick` gets a unique name for each."""
     match node:
         case Section(entries, origin):
             return Section(
@@ -102,7 +99,7 @@ def all_points(node: Node) -> Iterator[Point]:
 def corners(node: Node) -> Iterator[Node]:
     """Yields configurations to check: every choice, and both ends and the inside of every range.
 
-    They come in all combinations or, where those are too many, so that each value is met at least once.
+    It yields all combinations of these values. If there are too many, it yields each value at least once.
     """
     points = list(itertools.islice(_points(node, "", _ends_and_inside, _product), _MOST_CORNERS + 1))
     if len(points) > _MOST_CORNERS:
@@ -111,9 +108,9 @@ def corners(node: Node) -> Iterator[Node]:
 
 
 def _ends_and_inside(axis: Range) -> Sequence[float]:
-    if axis.spacing:  # the second value may be the first that is no whole number
+    if axis.spacing:  # both ends may be whole numbers, although the steps between them are not
         return [axis.low, axis.high, *([] if axis.is_whole else [axis.value(1)])]
-    # An irrational share of the way, to catch a continuous range on a setting that takes whole numbers.
+    # The third value is irrational, to catch a continuous range on a setting that takes whole numbers.
     return [axis.low, axis.high, axis.low + min(axis.high - axis.low, 1) / math.pi]
 
 

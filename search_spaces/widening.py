@@ -1,4 +1,4 @@
-"""Spaces within spaces: whether one holds another, narrowing one, and carrying a point over."""
+"""Compares search spaces, narrows them, and finds a trial's point in a wider space."""
 
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ def contains(wide: Node, narrow: Node) -> bool:
 
 
 def point_of(settings: Node, space: Node, key: str = "") -> Point:
-    """Returns the point at which settings without axes lie in a space that contains them."""
+    """Returns the point of `space` that gives these settings. The space must contain them."""
     match space, settings:
         case Alternatives(_, items), _:
             index = next(index for index, item in enumerate(items) if contains(item, settings))
@@ -38,14 +38,14 @@ def point_of(settings: Node, space: Node, key: str = "") -> Point:
 
 
 def narrowed(space: Node, path: list[str], value: Node) -> Node | None:
-    """Returns the part of the space that has this value at `path` or lacks the key, or None."""
+    """Returns the part of the space that has this value at `path`, or has no such key. None if empty."""
     if not path:
         return value if contains(space, value) else None
     name, *rest = path
     match space:
         case Alternatives(_, items):
             parts = [part for item in items if (part := narrowed(item, path, value))]
-            # Alternatives that have the key are meant before those that lack it.
+            # Alternatives that have the key are preferred to those that lack it.
             parts = [part for part in parts if isinstance(part, Section) and name in part.entries] or parts
             return replace(space, items=tuple(parts)) if parts else None
         case Section(entries) if name in entries:

@@ -1,4 +1,4 @@
-"""Python's garbage collector, in a process of our own."""
+"""Tunes Python's garbage collector in the processes that sweeper starts."""
 
 import atexit
 import gc

@@ -1,4 +1,4 @@
-"""Changes to the whole process that last for one block."""
+"""Context managers that change the whole process for a while: variables, signal handlers and threads."""
 
 import os
 import signal
@@ -48,7 +48,7 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def signal_handlers(handlers: Mapping[signal.Signals, Any]) -> Iterator[None]:
-    """Restores the handlers of these signals after the block."""
+    """Sets these signal handlers for the block. Outside the main thread it does nothing."""
     allowed = handlers if threading.current_thread() is threading.main_thread() else {}
     before = {number: signal.signal(number, handler) for number, handler in allowed.items()}
     try:

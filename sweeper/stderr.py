@@ -1,4 +1,4 @@
-"""Standard error for progress and messages. A sweep must outlast whoever was reading them."""
+"""Standard error for progress and messages. A closed pipe or terminal does not stop the sweep."""
 
 import os
 import sys

@@ -1,1 +1,1 @@
-"""What is done with a sweep's winners without training them again."""
+"""Uses a sweep's winners without training them again: predictions, more metrics, and exports."""

@@ -9,7 +9,7 @@ from sweeper.store.results import Evaluated
 from trainers import ALWAYS, BUILT_IN, Row, problem_of
 
 _EQUAL = 1e-4  # relative, for metrics that vary smoothly with the scores
-# A loaded model adds in another order than a pack, which can tip near ties. Reduced precision tips more.
+# A loaded model sums in another order than a pack, which can flip near ties. Low precision flips more.
 _ROUNDING, _COARSE_ROUNDING = 0.002, 0.01
 
 

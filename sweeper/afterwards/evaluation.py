@@ -123,7 +123,7 @@ def _measure(
     data: SameData,
     note: Callable[[str], None],
 ) -> _Amendment | None:
-    """Returns None, and says why, for a run whose weights cannot serve."""
+    """Measures the new metrics of one run. Warns and returns None if its weights cannot be used."""
     assert run.record
     whose, last = f"Cell {run.cell}, seed {run.seed},", run.tasks_learned - 1
     final = weights_after(folder, run, None)
@@ -171,7 +171,7 @@ def _require_a_rare_positive_class(run: RunEntry, data: SameData) -> None:
 
 
 def _improved_file(new: FinalScores, folder: SweepFolder, run: RunEntry) -> bytes | None:
-    """Returns the run's file with what a new metric needs. Returns None if the file is whole and has that."""
+    """Returns the run's file of scores, with what the new metrics need. Returns None if it is up to date."""
     try:
         old = final_scores(folder, run.id)
     except BadInput:

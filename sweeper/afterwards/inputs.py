@@ -90,9 +90,7 @@ class SameData:
         return dataset
 
     def rescorer(self, run: RunEntry) -> Rescorer:
-        """Returns a run's rescorer, on a GPU if the run used one and there is one, to round as the
-        run did.
-        """
+        """Returns a run's rescorer. It uses a GPU if the run did and there is one, to round alike."""
         on_gpu = run.environment.get("device", "").startswith("cuda") and torch.cuda.is_available()
         config, dataset, device = _config(run), self.as_read(run), torch.device("cuda") if on_gpu else CPU
         self._require_the_same_model(config, run.cell)

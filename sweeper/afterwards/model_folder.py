@@ -1,4 +1,4 @@
-"""Puts an exported model in its place, and replaces nothing but an earlier export."""
+"""Moves an exported model into its folder. It replaces only an earlier export, never the user's files."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ _ADDED_BY_MLFLOW = "registered_model_meta"  # when it loads the model from a reg
 
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
-    """Yields a path to write to. What is there becomes `folder` if the block ends without an error."""
+    """Yields a temporary path to write to. It is renamed to `folder` if the block ends without an error."""
     try:
         folder = folder.resolve()
         _require_replaceable(folder)

@@ -88,7 +88,7 @@ def _identifying(task: int, rows: NDArray[np.int64], examples: Examples) -> dict
 
 
 def _is_complete(kept: FinalScores) -> bool:
-    """Returns whether the run's own file of scores has everything, so that nothing is computed again."""
+    """Returns whether a run's file has the scores of all test examples, so none need be computed."""
     return kept.tasks[0].scores is not None and not kept.is_sample and len(kept.tasks) == len(kept.labels)
 
 

@@ -49,17 +49,17 @@ class Size:
     steps: int
     """The training steps, before pruning. They are an estimate if a tuned key changes them."""
     data: dict[str, str] = field(default_factory=dict)
-    """A line on each dataset that is given as a path."""
+    """A one-line summary of each dataset that is given as a path."""
     warnings: list[str] = field(default_factory=list)
     """The spec's warnings."""
     evaluated: int = field(default=0, compare=False)
-    """The examples that all runs evaluate, for their matrices and curves."""
+    """The number of examples that all runs evaluate, for their matrices and curves."""
     taken: dict[str, list[str]] = field(default_factory=dict, compare=False)
     """The splits, columns and files that were taken from each dataset in `data`."""
     estimate: Estimate | None = field(default=None, compare=False)
     """With `time`: the `hours`, the `workers` and each worker's `memory_bytes`."""
     idle_settings: list[str] = field(default_factory=list, compare=False)
-    """Warnings of settings that cannot act, such as a pruner on two tasks."""
+    """Warnings of settings that have no effect, such as a pruner on two tasks."""
     run_bytes: int = field(default=0, compare=False)
     """An estimate of the largest run's memory, without that of Python and the data."""
 
@@ -84,14 +84,14 @@ def run(
         spec: A file, a preset's name, or the spec as a mapping.
         set: Values to replace, as `{"train.lr": 0.1}` or `["train.lr=0.1"]`.
         name: Replaces the spec's name.
-        address: A Ray cluster. By default, the Ray that this process is connected to, or one of its own.
+        address: A Ray cluster. By default, the Ray that this process is connected to, or a new local one.
         home: The folder of sweeps; by default `SWEEPER_HOME`, or `./sweeps`.
         data_dir: The folder of datasets and caches; by default `SWEEPER_DATA`, or `~/.cache/sweeper`.
         quiet: Shows no progress.
         in_process: Trains in this process, without Ray.
         redo: Cells to train anew: `"stale"`, a label, a method's name, a cell's number, or a list of these.
-        keep_stale: Goes on with cells whose runs were made by other code, and marks them.
-        trust_checkpoints: Lets plain methods' checkpoints run code as they load, whoever wrote them.
+        keep_stale: Keeps runs whose code has changed since, and marks their cells as stale.
+        trust_checkpoints: Loads another installation's checkpoints, even if loading them runs code.
     """
     require_posix()
     named_tracking_uri()  # refuses a store that could never hold the sweep

@@ -69,7 +69,7 @@ def _empty(bin: Path) -> None:
             with suppress(OSError):
                 path.unlink()
     if any(map(os.path.lexists, removed)):
-        print(f"warning: some files could not be deleted. They lie in {bin}.", file=STDERR)
+        print(f"warning: some files could not be deleted. They are in {bin}.", file=STDERR)
     with suppress(OSError):
         bin.rmdir()
 
@@ -100,7 +100,7 @@ def mv(name: str, new: str, *, home: PathArgument = None) -> None:
             with suppress(OSError, sqlite3.Error):
                 _name_spec(folder, folder.name)
             raise SweepError(f"Cannot rename {folder.path}: {error}.") from error
-        # Whoever next opens the store does this too.
+        # After a crash here, the next command that opens MLflow's store updates the paths.
         update_paths(target, sweep_id)
     if on_server:
         with mirroring(target) as mirror:
@@ -130,7 +130,7 @@ def _name_spec(folder: SweepFolder, name: str) -> None:
 
 
 def _leave_server(folder: SweepFolder, sweep_id: str, new_name: str | None = None) -> bool:
-    """Returns whether MLFLOW_TRACKING_URI names a store other than the home's, and that was changed."""
+    """Deletes or renames the sweep on the MLflow server, if there is one. Returns whether it did."""
     if folder.home.uses_own_store:
         return False
     if not find_spec("mlflow"):

@@ -279,7 +279,7 @@ def export(
 def load_model(path: str | os.PathLike[str], *, trust: bool = False) -> TrainedModel:
     """Loads a winner's `weights.safetensors`, as MLflow holds it.
 
-    With `trust`, a plain method's attributes may run code as they load, even if you did not train the winner.
+    With `trust`, it also loads a plain method's weights from another installation, which may run code.
     """
     try:
         weights = Path(path).expanduser().read_bytes()

@@ -55,7 +55,7 @@ def main() -> None:
     faulthandler.enable(2)  # a crash in C then shows where Python was
     try:
         require_posix()
-        # Being told to end, or losing the terminal, cleans up as Ctrl-C does.
+        # These signals clean up as Ctrl-C does.
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, signal.default_int_handler)

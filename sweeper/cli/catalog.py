@@ -1,4 +1,4 @@
-"""The commands that show what a spec can say."""
+"""The commands that list what a spec can use: presets, methods and the schema."""
 
 import textwrap
 from typing import Annotated
@@ -11,7 +11,7 @@ from sweeper.errors import BadInput
 
 
 def presets(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print this one's spec.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The preset to print.")] = None,
 ) -> None:
     """List the ready-made specs, or print one to copy."""
     from search_spaces.presets import preset_files
@@ -35,7 +35,7 @@ def methods() -> None:
     for name, method in sweeper.methods().items():
         lines += [f"{name}  ({', '.join(method['scenarios'])})", _indented(method["summary"], 4)]
         if method["problems"] != ["classification"]:
-            lines.append(_indented(f"Serves {', '.join(method['problems'])}.", 4))
+            lines.append(_indented(f"Problems: {', '.join(method['problems'])}.", 4))
         for key, option in method["options"].items():
             search = f"    search: {option['search']}" if option["search"] else ""
             lines += [

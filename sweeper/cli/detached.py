@@ -62,11 +62,13 @@ def status(name: SweepName, address: AddressOption = None, home: HomeOption = No
 
 def logs(
     name: SweepName,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the sweep ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the sweep ends.")
+    ] = False,
     address: AddressOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Print what a sweep's driver has said, and what its training has printed."""
+    """Print a sweep's log: its progress, its warnings, and what training has printed."""
     for text in sweeper.logs(name, follow=follow, address=address, home=home):
         emit(text)
 

@@ -16,7 +16,7 @@ def rm(
     ] = False,
     home: HomeOption = None,
 ) -> None:
-    """Erase a sweep for good, with its runs in MLflow."""
+    """Delete a sweep permanently, with its runs in MLflow."""
     if not yes and sys.stdin and sys.stdin.isatty():
         from sweeper.store.home import Home
 

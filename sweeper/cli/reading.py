@@ -1,4 +1,4 @@
-"""The commands that show what sweeps have yielded."""
+"""The commands that show sweeps' results."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SUFFIX_FORMATS = {".json": "json", ".csv": "csv", ".parquet": "parquet", ".md": "markdown", ".tex": "latex"}
 _SUFFIX_FORMATS |= {".yaml": "spec", ".yml": "spec"}
 _FORMAT_HELP = "By default a table, or the format that the output file's suffix names."
-# The pages of all releases have this.
+# Every release's report contains these bytes near its start.
 _HEAD_OF_A_REPORT = (
     b'<link rel="icon" href="data:,">\n<style>\n  body { font: 15px/1.5 system-ui, sans-serif;'
 )
@@ -34,7 +34,7 @@ SweepNames = Annotated[
     typer.Argument(metavar="NAME...", help="A sweep's name, or several to show as one; see `sweeper list`."),
 ]
 MathOption = Annotated[
-    bool, typer.Option("--math", help="Set text between dollar signs in a label as a formula.")
+    bool, typer.Option("--math", help="Typeset text between dollar signs in a label as a formula.")
 ]
 RenameOption = Annotated[
     list[str] | None,
@@ -43,7 +43,7 @@ RenameOption = Annotated[
 AgainstOption = Annotated[
     str | None,
     typer.Option(
-        metavar="LABEL", help="The baseline: a label, a method, a sweep, or settings as memory=200."
+        metavar="LABEL", help="The baseline: a label, a method, a sweep, or settings such as memory=200."
     ),
 ]
 OverOption = Annotated[
@@ -58,7 +58,9 @@ WidthOption = Annotated[
         help="LaTeX: the width to fit, such as 3.25 for a column.  [default: 4.75]",
     ),
 ]
-FloatOption = Annotated[bool, typer.Option("--float", help="LaTeX: a whole float, with its caption.")]
+FloatOption = Annotated[
+    bool, typer.Option("--float", help="LaTeX: put the table in a float, with a caption.")
+]
 
 
 def read(name: str, home: Path | None) -> "Results":
@@ -91,7 +93,7 @@ def results(
     format: Annotated[
         Literal["table", "json", "csv", "parquet"] | None, typer.Option(help=_FORMAT_HELP)
     ] = None,
-    metric: Annotated[str | None, typer.Option(help="The one metric or cost that the table shows.")] = None,
+    metric: Annotated[str | None, typer.Option(help="Show only this metric or cost in the table.")] = None,
     output: OutputOption = None,
     home: HomeOption = None,
 ) -> None:
@@ -122,23 +124,27 @@ def best(
     rows: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="AXIS,...", help="Pivot, with these axes down the side; the first makes groups."
+            metavar="AXIS,...", help="Make a pivot table with these axes as rows. The first groups the rows."
         ),
     ] = None,
     columns: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="AXIS,...", help="Pivot, with these axes across the top; the first makes groups."
+            metavar="AXIS,...",
+            help="Make a pivot table with these axes as columns. The first groups the columns.",
         ),
     ] = None,
     metric: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME,...",
-            help="Pivot, with these test metrics or costs; `costs` is all four. By default the headline.",
+            help="Make a pivot table of these test metrics or costs; `costs` means all four costs. "
+            "By default the metric that ranks the cells.",
         ),
     ] = None,
-    cell: Annotated[int | None, typer.Option(help="The one cell whose winner --format spec prints.")] = None,
+    cell: Annotated[
+        int | None, typer.Option(help="With --format spec: print only this cell's winner.")
+    ] = None,
     against: AgainstOption = None,
     over: OverOption = None,
     width: WidthOption = None,
@@ -196,7 +202,7 @@ def _marks(cells: "list[Standing]", against: str, fields: list[str]) -> "Marks":
 
 
 def _flat(cells: "list[Standing]", format: str, marks: "Marks | None") -> "list[Table]":
-    """Returns the tables of `best`. Only a terminal gets the overview, and n if there is one benchmark."""
+    """Returns the tables of `best` without a pivot. Only plain text gets the overview and the column n."""
     from sweeper.reporting.contests import benchmarks
     from sweeper.reporting.pivot import overview
     from sweeper.reporting.tables import table_of_fronts
@@ -209,7 +215,7 @@ def compare(
     names: SweepNames,
     against: AgainstOption = None,
     metric: Annotated[
-        str | None, typer.Option(help="The test metric to compare. By default the headline.")
+        str | None, typer.Option(help="The test metric to compare. By default the one that ranks the cells.")
     ] = None,
     over: OverOption = None,
     format: Annotated[
@@ -222,7 +228,7 @@ def compare(
     output: OutputOption = None,
     home: HomeOption = None,
 ) -> None:
-    """Show which differences from a baseline are real; by default from each cell's best rival."""
+    """Test which differences from a baseline are real. The default baseline is each cell's best rival."""
     from sweeper.reporting.verdicts import differences
     from sweeper.reporting.verdicts.averages import averaged
     from sweeper.reporting.verdicts.table import difference_rows, differences_table
@@ -313,7 +319,7 @@ def export(
         typer.Option(metavar="TASK", help="The weights after this task, from 0. Needs `keep: tasks`."),
     ] = None,
     trust: Annotated[
-        bool, typer.Option("--trust", help="Let weights that you did not sign run code.")
+        bool, typer.Option("--trust", help="Load another installation's weights, even if that runs code.")
     ] = False,
     optuna: Annotated[
         str | None,

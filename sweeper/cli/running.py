@@ -26,14 +26,19 @@ SetOption = Annotated[
 NameOption = Annotated[str | None, typer.Option(help="Replace the spec's name.")]
 RedoOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="stale|LABEL|CELL", help="Train these cells anew, and then drop their old runs."),
+    typer.Option(
+        metavar="stale|LABEL|CELL", help="Train these cells again from scratch, then drop their old runs."
+    ),
 ]
 KeepStaleOption = Annotated[
-    bool, typer.Option("--keep-stale", help="Keep runs that other code made, and mark their cells.")
+    bool,
+    typer.Option("--keep-stale", help="Keep runs whose code has changed, and mark their cells as stale."),
 ]
 TrustOption = Annotated[
     bool,
-    typer.Option("--trust-checkpoints", help="Let checkpoints that you did not sign run code."),
+    typer.Option(
+        "--trust-checkpoints", help="Load another installation's checkpoints, even if that runs code."
+    ),
 ]
 DataOption = Annotated[
     Path | None,
@@ -114,10 +119,10 @@ def validate(
         + ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
         + "\n"
     )
-    tell(f"Evaluation takes {size.evaluated:,} examples more.")
+    tell(f"Besides these training steps, the runs evaluate {size.evaluated:,} examples.")
     if size.run_bytes > 2**28:
         gibibytes = size.run_bytes / 2**30
-        tell(f"The largest run needs about {gibibytes:.1f} GiB of memory, beside Python and the data.")
+        tell(f"The largest run needs about {gibibytes:.1f} GiB of memory, besides Python and the data.")
     if timed := size.estimate:
         emit(
             f"About {_duration(timed.hours)} of training on this machine's {timed.workers} worker(s), "
@@ -173,7 +178,7 @@ def evaluate(
         list[str] | None, typer.Option(metavar="LABEL|CELL", help="Only this cell's winner.")
     ] = None,
     trust: Annotated[
-        bool, typer.Option("--trust", help="Let weights that you did not sign run code.")
+        bool, typer.Option("--trust", help="Load another installation's weights, even if that runs code.")
     ] = False,
     home: HomeOption = None,
     data_dir: DataOption = None,
@@ -205,7 +210,7 @@ def check(
     ] = None,
     data_dir: DataOption = None,
 ) -> None:
-    """Test a method of your own against the contract that all methods keep."""
+    """Test your own method against the contract that every method must meet."""
     from sweeper.diagnostics.contract_check import verdicts
 
     failed = False
@@ -224,7 +229,7 @@ def doctor(
         str | None, typer.Option(help="Test one node of each kind in this Ray cluster.")
     ] = None,
 ) -> None:
-    """Say what this machine has, and prove that it trains correctly."""
+    """Show this machine's hardware and software, and test that it trains correctly."""
     from sweeper.diagnostics.doctor import findings
 
     failed = False

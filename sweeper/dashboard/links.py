@@ -1,4 +1,4 @@
-"""Addresses of MLflow's pages, relative to the server's own, so that they hold on any host and port."""
+"""Links to MLflow's pages. They are relative, so they work on any host and port."""
 
 from urllib.parse import quote, urlencode
 

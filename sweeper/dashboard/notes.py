@@ -10,7 +10,7 @@ from sweeper.reporting.words import counted
 from sweeper.store.entries import UNFINISHED, RunEntry, State
 from sweeper.store.mlflow_layout import CURVES_FILE, REPORT_FILE, RUNS_VIEW, TASKS_FILE, ExperimentIds
 
-# What a user writes below this line stays.
+# In a note, the text below this marker is the user's, and is kept.
 _END = "<!-- sweeper rewrites what is above this line -->"
 _MOST_LEADERS, _LONGEST_TITLE = 3, 60
 # How a sweep's note starts while a driver is at work. head.html also reads the note's first word.

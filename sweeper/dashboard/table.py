@@ -17,8 +17,8 @@ class CellTable:
         self.rows = {cell.cell.number: cell.row for cell in self._cells}
         table = standings_table(self._cells)
         self.headlines = {cell.cell.number: fitting_key(f"test {cell.headline}") for cell in self._cells}
-        self.lead = self._cells[0]  # the views serve its problem
-        first = table.side  # the columns before it place the cell, as its title does
+        self.lead = self._cells[0]  # the views are laid out for this cell's problem
+        first = table.side  # the columns before it only repeat the cell's title
         self.columns = [fitting_key(name) for name in table.header[first:]]
         self.texts = {
             cell: dict(zip(self.columns, map(str, line[first:]), strict=True))

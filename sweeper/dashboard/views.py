@@ -55,7 +55,7 @@ def table_views(table: CellTable) -> dict[str, str]:
     state["searchFilter"] = f"tags.{KIND_TAG} = '{CELL_KIND}'"
     courses = [_progress_key(split, lead) for split in ("test", "val")]
     state |= _charts(courses, lead) | {"runsHiddenMode": "SHOW_ALL"}
-    # Only a link chooses between the list and the charts. From the menu, this view lists where curves end.
+    # Only a link can open the charts. Opened from the menu, this view lists the curves' last values.
     ends = {_metric(key): 160 for key in courses}
     curves = state | _columns(ends, _name_width(table, 0))
     return {VIEW_TAG + TABLE_VIEW: _saved("Table", state), f"{VIEW_TAG}curves": _saved("Curves", curves)}
@@ -86,7 +86,7 @@ def runs_views(experiments: ExperimentIds, table: CellTable) -> dict[str, str]:
     }
     guest = f" ({experiments.sweep_id[:8]})" * experiments.is_guest
     views = {view: _saved(name + guest, state) for view, (name, state) in listed.items()}
-    # A bare state opens by its link, and stays out of the menu, which can only open a view as a list.
+    # These views have no name, so only a link opens them. MLflow's menu would show them without charts.
     if run := table.best_run():
         metric, tasks = ALWAYS[problem_of(run.params)][0], range(min(run.tasks_learned, _MOST_TASKS))
         one = of(cell=run.cell, trial=run.trial, seed=run.seed, phase=run.phase)

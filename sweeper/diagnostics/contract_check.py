@@ -67,5 +67,5 @@ def _dataset(subject: contract.Subject, data_dir: PathArgument) -> Dataset:
     given = {"stream": "permuted", "scenario": "domain", "tasks": 3} | nested(subject.settings)["benchmark"]
     if not subject.problem.has_classes:
         given["problem"] = subject.problem.name
-    with redirect_stdout(STDERR):  # downloads chatter
+    with redirect_stdout(STDERR):  # downloads print their progress
         return Datasets(data_folder(data_dir), memory=machine.memory()).load(Benchmark.model_validate(given))

@@ -1,4 +1,4 @@
-"""Times a few steps of one pack. Where even those would take long, it times smaller ones."""
+"""Times a few steps of one pack. If even a few would take long, it times smaller steps."""
 
 import time
 from collections import defaultdict
@@ -28,7 +28,7 @@ from trainers import (
 )
 
 _STEPS, _TASKS, _MOST_ANSWERED = 12, 2, 32
-# In multiplications. A lighter step is mostly overhead, which a smaller one would misjudge.
+# In multiplications. A lighter step is mostly overhead, so its time cannot be scaled up from a smaller one.
 _HEAVY_STEP = 1e9
 
 
@@ -44,7 +44,7 @@ class Pace:
     later_step: float
     phase_step: float
     boundary: float  # what a task takes besides its steps, such as an importance pass
-    example: float  # to evaluate one
+    example: float  # to evaluate one example
     memory_bytes: int | None  # the memory of the process or its GPU; None unless whole steps were taken
 
 
@@ -159,7 +159,7 @@ def _seconds_to_score(pack: Pack, clock: _Clock, limit: int | None) -> float:
 
 
 def _seconds_to_answer(pack: Pack, dataset: Dataset, count: int, metrics: Sequence[str]) -> float:
-    """Returns the same for generation, from so many examples that are spread over the data."""
+    """Returns the time to answer one example in generation, timed on `count` evenly spread examples."""
     inputs = np.asarray(dataset.train.inputs)
     rows = torch.tensor(
         inputs[np.linspace(0, len(inputs) - 1, count + 2)[1:-1].astype(int)], device=pack.device
@@ -184,9 +184,8 @@ def _affordable(
 
     sample, smallest_batch = whole, 1 if isinstance(config.model, Pretrained.Options) else 2
     if step_cost(config, info) > _HEAVY_STEP and is_too_costly(sample):
-        sample = replace(
-            sample, runs=whole.runs if keeps_pack else 1
-        )  # a pack this heavy is no faster on a CPU
+        # On a CPU, a pack this heavy is no faster than its runs one by one.
+        sample = replace(sample, runs=whole.runs if keeps_pack else 1)
         while is_too_costly(sample) and sample.steps > 2:
             sample = replace(sample, steps=max(sample.steps // 2, 2))
         while is_too_costly(sample) and sample.batch_size > smallest_batch:
@@ -220,7 +219,7 @@ def _cut_down(config: Config, sample: _Sample, whole: _Sample) -> Config:
 
 
 def _with_typical_texts(dataset: Dataset, config: Config) -> Dataset:
-    """Returns it with all texts as long as a typical batch, so that a few steps speak for all."""
+    """Returns the dataset with all texts of a typical length, so that a few steps are representative."""
     if dataset.info.encoded != "tokens":
         return dataset
     train, inputs = dataset.train, np.asarray(dataset.train.inputs)

@@ -1,4 +1,4 @@
-"""The clause of the contract on `tune: true`. It lies here because ranges are in a spec's notation."""
+"""The contract's check of `tune: true`. It is not in `trainers`, which cannot parse a range."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -58,7 +58,7 @@ def try_run(plan: Plan, wanted: str | None, seed: int | None, show: Callable[[st
                 show(f"Training reached NaN or infinity in task {record['diverged_in']}.")
                 return False
             viewer.show_row(record)
-            learner.snapshot()  # so that what cannot be saved shows here too
+            learner.snapshot()  # so that state which cannot be saved raises here, as in a sweep
         save_weights(pack, [run], dataset)
     return True
 

@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_LINES = 15
 
 class Display:
     def __init__(self, quiet: bool, is_the_log: bool = False) -> None:
-        """Sets up the display. `is_the_log` says that standard error is the log which a job's user reads."""
+        """Sets up the display. `is_the_log` is true in a submitted job, whose log is standard error."""
         self._is_the_log, self._has_output = is_the_log, False
         self._console = Console(
             file=STDERR, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True
@@ -35,7 +35,7 @@ class Display:
         )
         self._task = self._bar.add_task("", total=None)
         self._printed_at = time.monotonic()
-        self.log: Path | None = None  # gets the lines that a log would, whatever is shown
+        self.log: Path | None = None  # this file gets every note, shown or not
 
     def __enter__(self) -> Self:
         if self._live:

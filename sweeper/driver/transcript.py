@@ -1,4 +1,4 @@
-"""Passes what training prints on to the sweep's log, within bounds."""
+"""Copies what training prints to the sweep's log, up to a size limit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable

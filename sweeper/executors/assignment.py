@@ -34,7 +34,7 @@ class Assignment:
         return segments
 
     def worker_ended(self, in_turn: int | None, last_output: str = "", where: str = "") -> None:
-        """Reports that the worker died or hung. The pack that was `in_turn` is the suspect."""
+        """Reports that the worker died or hung. `in_turn` is the pack that it was training."""
         if not self.packs:
             return
         suspect = in_turn if in_turn in self.packs else self.packs[0]

@@ -23,7 +23,7 @@ from sweeper.scheduling.workforce import Workforce
 from sweeper.spec.plan import Plan
 from trainers import CPU, Dataset, free_gpu_bytes, gpu_problem, providing_init_files
 
-# The share of memory that must have gone between packs, for the process to be blamed and not the run.
+# If memory use grows by this share between packs, an out-of-memory error counts as a leak of the process.
 _LEAK = 0.25
 
 
@@ -32,7 +32,7 @@ class _Hung(Interruption):
 
 
 class _Stopped(Interruption):
-    """Carries what the driver raised out through the engine, where it would count as the run's fault."""
+    """Wraps an error of the driver, so that the engine does not take it for a failure of the run."""
 
 
 @contextmanager
@@ -89,7 +89,7 @@ def workforce_here(plan: Plan, datasets: Mapping[str, Dataset], note: Callable[[
 def _train_segments(
     job: Job, first: Segment, workforce: Workforce, fresh: bool
 ) -> tuple[Segment, Raised] | None:
-    """Trains this segment and those that join it. Returns a fault that may have spoilt the process."""
+    """Trains this segment and those that join it. Returns any error that may have broken the process."""
     scheduler, assignment = job.scheduler, Assignment(job, first)
     driving, in_turn = False, first.pack.id
     printed: list[tuple[int, str]] = []
@@ -157,9 +157,7 @@ def _train_segments(
 
 @contextmanager
 def _every_second(call: Callable[[], None]) -> Iterator[None]:
-    """Calls a function every second by a timer's signal, which also interrupts sleep, if the timer
-    is free.
-    """
+    """Calls a function every second from a SIGALRM handler, unless the caller uses that timer itself."""
     if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
         yield
         return

@@ -1,4 +1,4 @@
-"""The one interface between the driver and an executor."""
+"""The interface between the driver and an executor."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

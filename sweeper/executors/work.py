@@ -64,7 +64,7 @@ class _SaveFailed(Exception):
 
 
 class Interruption(BaseException):
-    """Ends a worker's segments from outside, past any `except Exception` of a user's code."""
+    """Stops a worker's segments. It is a BaseException, so a user's `except Exception` cannot catch it."""
 
 
 def device_of(workforce: Workforce) -> torch.device:
@@ -107,7 +107,7 @@ class Worker:
     def train(self, first: Segment, fresh: bool) -> tuple[Segment, Raised] | None:
         """Trains until no segment is left, or returns the fault that has made the process unfit for more.
 
-        The driver already knows that `first` has started. `fresh` says that this process has had no other.
+        The driver already knows that `first` has started. `fresh` is true for the process's first segment.
         """
         self._is_new_process, self._may_have_more = fresh, True
         with self._process_prepared(first.pack.id):
@@ -145,7 +145,7 @@ class Worker:
         self._time.join(segment.pack.id)
 
     def _start_added_segments(self) -> bool:
-        """Returns whether any segment is underway."""
+        """Starts the segments that the driver has added. Returns whether any segment is active."""
         while self._may_have_more:
             self._may_have_more = False
             for segment in (segments := self.more()):
@@ -156,7 +156,7 @@ class Worker:
         return bool(self._active)
 
     def _give_a_turn(self, each: _ActiveSegment) -> bool | Report:
-        """Returns the segment's last report, or else whether it took the turn."""
+        """Trains a segment for one turn. Returns its last report if it ended, else whether it did work."""
         self.on_turn(each.segment.pack.id)
         try:
             with self._time.turn_of(each.segment.pack.id):
@@ -231,9 +231,7 @@ class Worker:
             self._send([(pack.id, reached)])
 
         def keep(files: dict[str, dict[int, bytes]]) -> None:
-            """Stores the runs' final files, which are given by name and then by the run's place in
-            the pack.
-            """
+            """Stores the runs' final files, given by file name and then by the run's index in the pack."""
             by_run = {name: {pack.runs[at]: data for at, data in files[name].items()} for name in files}
             self._save(self.store.keep, by_run)
 

@@ -54,7 +54,7 @@ def _summary(scores: Scores, metric: str, ending: str, tasks: int | None) -> flo
 
 
 def _terms(scores: Scores, metric: str, ending: str, tasks: int | None) -> list[Row]:
-    """Returns the values whose means a summary is the mean of. There are none if some were not measured."""
+    """Returns groups of values. A summary is the mean of their means. It is empty if any is unmeasured."""
     r = _rows(scores, metric)[:tasks] if metric in metrics_in(scores) else []
     if not r or not all(r if ending else r[-1:]):
         return []
@@ -79,10 +79,7 @@ def _terms(scores: Scores, metric: str, ending: str, tasks: int | None) -> list[
 
 
 def _measured_current_only(scores: Scores, tasks: int) -> bool:
-    """Returns whether old tasks were left out, as by `evaluate: current`.
-
-    Earlier releases did not note it.
-    """
+    """Returns whether the run evaluated only the current task. Old records show that only by gaps."""
     if "acc" in metrics_in(scores):
         return scores["matrix"][tasks - 1][0] is None
     return tasks > 1 and scores.get("current_only", False)

@@ -1,6 +1,6 @@
-"""MLflow's client, which can also write many runs to the home's own store in one transaction.
+"""An MLflow client that can write many runs to the home's own store in one transaction.
 
-By itself it takes several for each run, and with them most of the time of a sweep of small runs.
+MLflow's client takes several transactions for each run, which is most of the time of a sweep of small runs.
 """
 
 import itertools

@@ -121,7 +121,7 @@ def _of_runs(client: MlflowClient, folder: SweepFolder, sweep_id: str) -> Experi
     if found and TABLE_TAG in found.tags:  # this sweep is named like another's table
         _, aside = table_names(folder.name.removesuffix(" (table)"), found.tags[TABLE_TAG])
         client.rename_experiment(found.experiment_id, aside)
-    # Here it is left from a deleted sweep. On a server it may be someone else's, and is shared.
+    # In the home's store, a deleted sweep left this experiment. On a server it may be someone else's.
     elif found and folder.home.uses_own_store and found.tags.get(SWEEP_TAG, sweep_id) != sweep_id:
         client.rename_experiment(found.experiment_id, retired_name(found.name, found.experiment_id))
     elif found:

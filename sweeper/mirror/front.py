@@ -16,7 +16,7 @@ from sweeper.store.mlflow_layout import NOTE_TAG, SUMMARY_TAG, TABLE_TAG, checks
 from sweeper.store.results import Results
 
 _CONCLUDED_TAG = "sweeper.concluded"
-_LAYOUT = 3  # rises when `ui` is to copy finished sweeps again
+_LAYOUT = 3  # raise it to make `ui` copy finished sweeps again
 
 
 class Front:

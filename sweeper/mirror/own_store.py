@@ -32,7 +32,7 @@ def store_path(home: Home) -> Path:
 
 
 def require_editable(home: Home) -> None:
-    """Raises `SweepError` if the store exists, and could not follow a sweep that is renamed."""
+    """Raises `SweepError` if the store exists, and has a schema in which a sweep cannot be renamed."""
     if store_path(home).exists():
         with _editing(home) as db:
             require_known_schema(db)
@@ -112,7 +112,7 @@ def _experiments(db: sqlite3.Connection) -> list[_Experiment]:
 
 
 def _rename(db: sqlite3.Connection, experiment: _Experiment, sweep: str) -> bool:
-    """Returns False if the sweep already has such an experiment under its new name."""
+    """Renames an experiment after its sweep. Returns False if the sweep has one of that name already."""
     require_known_schema(db)
     names = table_names(sweep, experiment.sweep_id) if experiment.is_table else (sweep,)
     holders = [each for each in _experiments(db) if each.name in names]

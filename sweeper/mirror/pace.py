@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# The mirror gives way to training, so a chore lasts longer than it costs. A server's work shows only there.
+# A job may take these shares of processor time and of wall-clock time. The second includes a server's.
 _SHARE_OF_A_CORE, _SHARE_OF_TIME = 1 / 20, 1 / 4
 
 

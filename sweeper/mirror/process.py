@@ -71,10 +71,7 @@ class MirrorProcess(Mirror):
             )
 
     def lower_priority(self) -> None:
-        """Lowers the mirror's priority below training's.
-
-        A mirror that the user waits for keeps its priority.
-        """
+        """Lowers the mirror's priority below that of training."""
         with suppress(ProcessLookupError):
             niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
             os.setpriority(os.PRIO_PGRP, self._process.pid, niceness)

@@ -1,4 +1,4 @@
-"""Copies a sweep from its ledger to MLflow: what is new at once, and what is costly now and then."""
+"""Copies a sweep from its ledger to MLflow: new runs at once, and the table and report periodically."""
 
 import time
 from collections import deque
@@ -18,7 +18,7 @@ from sweeper.store.home import SweepFolder
 from sweeper.store.ledger import Ledger
 from sweeper.store.results import Results
 
-# The least seconds between two refreshes. A sweep that ends sooner has only its last table and report made.
+# The shortest time between two refreshes, in seconds. A shorter sweep gets only its final table and report.
 PROGRESS_PAUSE, TABLE_PAUSE, REPORT_PAUSE = 5, 10, 45
 _SECONDS_FOR_A_STRETCH = 2
 

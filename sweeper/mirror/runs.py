@@ -199,7 +199,7 @@ class RunCopies:
             copy.rows, copy.digest = run.tasks_learned, _digest(run, run.tasks_learned)
         copy.params, copy.data = _param_texts(run), run.environment.get(_DATA_TAG)
         copy.is_complete = run.state == "complete"
-        # Last, so that a copy that was cut short is made again.
+        # These tags are written last, so that an interrupted copy is made again.
         client.log_batch(copy.mlflow_id, tags=as_tags(_progress_tags(copy)))
 
     def _add_files(
@@ -214,7 +214,7 @@ class RunCopies:
                 (files / name).write_text(text, "utf-8")
             if run.state not in UNFINISHED and run.tasks_learned:
                 tables = write_artifacts(run, title, files, detailed_metrics(run, asked_for))
-                # `log_table` would append on a replay. This tag is all else that it does.
+                # `log_table` would append duplicate rows on a replay, so only its tag is set here.
                 listed = [{"path": path, "type": "table"} for path in tables]
                 tags["mlflow.loggedArtifacts"] = json.dumps(listed)
         return tags

@@ -22,9 +22,9 @@ from sweeper.store.mlflow_layout import (
 
 
 def withdraw(folder: SweepFolder, ledger_id: str, new_name: str | None = None) -> bool:
-    """Renames the experiments that are the sweep's alone, if it is to have a new name. Deletes the rest.
+    """Deletes the sweep's runs. With `new_name`, experiments that hold only this sweep are renamed instead.
 
-    Returns False if the server has nothing that was copied from this very folder.
+    Returns False if the server has nothing that was copied from this folder.
     """
     client = MlflowClient(folder.home.tracking_uri)
     if not (sweep_id := own_id(client, folder, ledger_id)):
@@ -32,7 +32,7 @@ def withdraw(folder: SweepFolder, ledger_id: str, new_name: str | None = None) -
         return False
     # Files that lie in the sweep's folder move with it, and MLflow could not be told.
     new_name = new_name if keeps_files(folder.home) else None
-    # The table last, as it says whose the runs are if this is cut short.
+    # The table goes last. After an interruption, it still says which folder owns the runs.
     if runs := client.get_experiment_by_name(folder.name):
         _withdraw(client, runs, [SWEEP_TAG, SUMMARY_TAG], sweep_id, new_name)
     if table := find_table(client, folder.name, sweep_id):

@@ -1,4 +1,4 @@
-"""What makes a benchmark, and what it is called: `split digits` in a table, and in full over a section."""
+"""Which settings define a benchmark, and its short name (`split digits`) and full name."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from sweeper.store.naming import distinct_texts, value_text
 BENCHMARK = "benchmark.name"  # the axis that stands for several of a benchmark's keys
 DATA = "benchmark.data"  # the fingerprint of the data, which may have changed under one name
 DATASET, STREAM, SCENARIO, TASKS = (f"benchmark.{key}" for key in ("dataset", "stream", "scenario", "tasks"))
-# Cells that differ in these keys are still rivals.
+# These keys only prepare the inputs, so cells that differ in them still share a benchmark.
 FEEDING = ("benchmark.augment", "benchmark.transform", "benchmark.normalize")
 
 _ADJECTIVES = ("split", "permuted", "rotated", "nonstationary")
@@ -39,7 +39,7 @@ def benchmark_settings(settings: Settings) -> dict[str, Any]:
 
 
 def most_telling_first(keys: Iterable[str]) -> list[str]:
-    """Sorts a benchmark's keys by how well a reader knows the benchmark by them."""
+    """Sorts a benchmark's keys, with those that best identify it first."""
     distinct = dict.fromkeys(keys)
     middle = (key for key in distinct if key not in (*_TELLING_FIRST, *_TELLING_LAST))
     return [key for key in (*_TELLING_FIRST, *middle, *_TELLING_LAST) if key in distinct]

@@ -30,9 +30,10 @@ def bounds(cells: list[Standing]) -> dict[str, str]:
 
 
 def _telling_keys(scored: list[Standing], cells: list[Standing]) -> list[str]:
-    """Returns the settings of model and training that the table compares, or in which one bound varies.
+    """Returns the `model` and `train` keys on which a `naive` and a `joint` cell must agree to be paired.
 
-    So a variant that merely gives `joint` more epochs is still paired with `naive`.
+    These are the keys that the table compares, and those that vary within one of the two methods. So a
+    variant that only gives `joint` more epochs is still paired with `naive`.
     """
     of_method = [[cell for cell in scored if cell.method == method] for method in _PICKS]
     compared = {*axes_of(cells), *(key for cell in cells for key in cell.place.columns)}

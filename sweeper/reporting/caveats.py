@@ -31,6 +31,7 @@ from sweeper.store.results import Evaluated, Results, Sweeps, by_name, mean_and_
 from sweeper.store.selection import best_trials, evidence, outcomes
 from trainers import DOMINANT_SHARE, Metric, Row, problem_of
 
+# Scores within `_ALIKE` count as equal. Above `_SOLVED`, equal scores only mean that the task is easy.
 _ALIKE, _SOLVED = 0.01, 0.95
 _STANDARD_ERRORS = 2  # a smaller lead is noise
 _UNDEFINED_WHERE = {
@@ -422,7 +423,10 @@ def where_tuned(results: Results) -> str:
 
 
 def unequal_budgets(cells: list[Standing]) -> dict[int, list[str]]:
-    """Returns tuned cells' names by number of trials, if one had fewer trials and points left to try."""
+    """Returns the tuned cells' names by their number of trials, or nothing if the budgets are fair.
+
+    A cell with fewer trials is fairly tuned if it has tried all of its points.
+    """
     tuned = {cell.name: cell.cell for cell in cells if any(cell.results.points[cell.cell.number])}
     most = max((cell.trials for cell in tuned.values()), default=0)
     budgets = defaultdict(list)

@@ -26,10 +26,7 @@ class Marker(Protocol):
         """The explanations of the marks. A table reads them after it has asked for all of its marks."""
 
     def mark(self, cell: Standing, field: str, contest: Contest | None) -> str:
-        """Returns a figure's marks.
-
-        `contest` is given if the figure stands for the cell in that contest only.
-        """
+        """Returns a figure's marks. With `contest`, they compare the cell only within that contest."""
 
 
 def check_field(sweeps: Sweeps, field: str) -> None:

@@ -12,7 +12,9 @@ PartialSpot = tuple[str | None, ...]  # a cell's values on some axes, with None 
 
 @dataclass(frozen=True)
 class Contest:
-    shared: dict[str, str]  # the axes' values that it is held at
+    """Cells that are ranked against each other, such as all methods at width 16."""
+
+    shared: dict[str, str]  # the values of the axes on which its cells agree
     title: str  # those values, such as "width 16"
     cells: list[Standing]
 
@@ -26,7 +28,7 @@ class Contest:
         return cell.described(own) or cell.method_name or cell.name
 
     def best(self, metric: str | None = None) -> list[Standing]:
-        """Returns all that tie for the first place, once every rival is final and if they can be ranked."""
+        """Returns the cells that tie for first place. It is empty unless all are final and comparable."""
         rivals, field = self.rivals, metric or self.cells[0].headline
         decided = rivals[1:] and all(cell.final for cell in rivals) and can_be_ranked(rivals, field)
         return top_ranked(rivals, field) if decided else []

@@ -31,7 +31,7 @@ class Estimate:
         return " ± ".join(number_text(value, decimals) for value in values)
 
     def marked(self, marks: str) -> "Estimate":
-        """Returns it with these marks before its own."""
+        """Returns the estimate with these marks added in front."""
         return replace(self, marks=marks + self.marks)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""What winners made of each test example, pooled over their seeds: confusions, and errors by task."""
+"""The winners' predictions on test examples, pooled over seeds: confusions, and errors by task."""
 
 from collections import defaultdict
 from collections.abc import Sequence

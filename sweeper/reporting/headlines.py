@@ -1,4 +1,4 @@
-"""Which field a table ranks its cells by, and which metrics it shows beside that."""
+"""Chooses a table's headline, the field that ranks its cells, and the metrics shown beside it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping

@@ -20,7 +20,7 @@ def determines(leads: Collection[str], key: str, points: Sequence[Values]) -> bo
 
 
 def join_benchmark_keys(keys: Collection[str], benchmarks: Sequence[Values]) -> tuple[list[str], Follows]:
-    """Returns the keys that the axis `BENCHMARK` must tell, and all keys that are no axes.
+    """Returns the keys that the axis `BENCHMARK` stands for, and the axis that each joined key follows.
 
     A key stays an axis if it varies by itself, as in a grid over datasets and numbers of tasks.
     """

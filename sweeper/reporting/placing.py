@@ -115,7 +115,7 @@ def _find_keys(cells: list[_Cell]) -> tuple[list[str], list[str]]:
 
 
 def _by_benchmark(cells: list[_Cell]) -> list[list[_Cell]]:
-    """Groups the cells by their benchmark and its data. A cell without a figure may not have met its data."""
+    """Groups the cells by their benchmark and its data. A cell that has not run has no fingerprint."""
 
     def has_figure(cell: _Cell) -> bool:
         return bool((winner := cell.results.winners.get(cell.entry.number)) and winner.runs)
@@ -217,9 +217,8 @@ def _read(sweep: str, results: Results, entry: CellEntry) -> _Cell:
     sections = tuple(f"{key}." for key in tuned)
     fixed = {key: value for key, value in params.items() if key not in tuned and not key.startswith(sections)}
     data = next((found for run in runs if (found := run.environment.get("data_fingerprint"))), None)
-    if (
-        runs and results.search.get("dataset") and runs[0].phase != "confirm"
-    ):  # it has yet to meet its own data
+    # So far the cell has run only on the search's dataset.
+    if runs and results.search.get("dataset") and runs[0].phase != "confirm":
         fixed, data = fixed | {"benchmark.dataset": _written(entry)["benchmark.dataset"]}, None
     named = {"sweep": sweep, "label": entry.label, DATA: data and data[:8]}
     settings = fixed | entry.grid | {key: text for key, text in named.items() if text}
@@ -258,9 +257,7 @@ def _differing(cells: list[_Cell], grids: set[str]) -> dict[str, set[Any]]:
 
 
 def _kind(cell: _Cell, key: str) -> Any:
-    """Returns the method, model or dataset within which a setting is comparable: EWC's strength is
-    not SI's.
-    """
+    """Returns the method, model or dataset that a setting belongs to: EWC's strength is not SI's."""
     section, _, option = key.partition(".")
     if key == DATA:
         return value_text(cell.settings.get("benchmark.dataset"))

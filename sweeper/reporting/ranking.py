@@ -9,16 +9,15 @@ from sweeper.reporting.standings import Standing, describe_among
 
 
 def without_bounds(cells: Sequence[Standing]) -> list[Standing]:
-    """Returns the cells without `joint`, which is an upper bound and no rival, unless all cells are
-    `joint`.
-    """
+    """Returns the cells without `joint`, which is an upper bound. If all are `joint`, it returns all."""
     return [cell for cell in cells if cell.method != "joint"] or list(cells)
 
 
 def top_ranked(rivals: Sequence[Standing], field: str) -> list[Standing]:
     """Returns the rivals that tie for the first place, as printed.
 
-    No cell wins by lacking its bad seeds, by being undefined on its bad tasks, or by the seeds of its race.
+    A cell that has lost seeds ranks lower, and so does one whose metric is undefined on more tasks.
+    Seeds of a race that only some rivals ran do not count.
     """
     means = {cell: mean for cell in rivals if (mean := cell.ranked_mean(field)) is not None}
     if not means:
@@ -34,7 +33,7 @@ def top_ranked(rivals: Sequence[Standing], field: str) -> list[Standing]:
 
 
 def can_be_ranked(rivals: Collection[Standing], field: str) -> bool:
-    """Returns whether all rivals measured the field with the same function, and were tuned for the same."""
+    """Returns whether all rivals measured the field with the same function, and had the same objective."""
     unmeasured = (
         cell.has_figure and cell.mean(field) is None and not cell.undefined(field) for cell in rivals
     )

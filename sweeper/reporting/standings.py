@@ -1,4 +1,4 @@
-"""Each cell as a point to plot or tabulate: where it lies, and what its winner reached."""
+"""Each cell as a row of a table or a point of a figure: its settings, and its winner's results."""
 
 import math
 from collections import defaultdict
@@ -31,11 +31,13 @@ if TYPE_CHECKING:
 
 UNFINISHED_MARK, LOST_MARK, STALE_MARK, UNTUNED_MARK, NEGLIGIBLE_MARK = "*", "†", "‡", "°", "§"
 UNDEFINED_MARK, RACED_MARK = "¶", "‖"
-NEGLIGIBLE_RESTRAINT = 0.1  # below it, the regularisers were measured to do as fine-tuning does
+NEGLIGIBLE_RESTRAINT = 0.1  # below it, the regularisers were measured to score like fine-tuning
 
 
 @dataclass(frozen=True, eq=False)
 class Standing:
+    """One cell with its winner's results, as tables and figures show it."""
+
     sweep: str  # empty for a sweep that is read alone
     results: Results
     cell: CellEntry

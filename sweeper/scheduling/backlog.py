@@ -43,9 +43,9 @@ class Backlog:
         self._replace(pack, [(whole, pack.position), (anew, Position())])
 
     def bring_one_run_forward(self, failures: Counter[int]) -> bool:
-        """Moves one run of a cell with the fewest failures to the front, alone.
+        """Moves one run of the cell with the fewest failures to the front, as a pack of its own.
 
-        Returns whether that cell has had a failure, and so every cell has.
+        Returns whether every waiting cell has had a failure.
         """
         packs = {run: pack for pack in self.packs for run in pack.runs}
         runs = [run for run in self._ledger.runs_by_id(packs) if run.state in UNFINISHED]

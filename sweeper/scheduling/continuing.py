@@ -1,6 +1,6 @@
-"""Takes a sweep's winners on to a stream that has grown.
+"""Continues a sweep's winners on a stream that has grown.
 
-A run that goes on keeps its id. It is pending again, with a copy of its kept state as its checkpoint.
+A continued run keeps its id. It is pending again, with a copy of its kept state as its checkpoint.
 The state itself stays until the run is complete once more, so an interrupted or failed attempt loses nothing.
 """
 
@@ -82,10 +82,7 @@ class _Move:
 
     @property
     def trains(self) -> bool:
-        """Whether the run is trained.
-
-        One that diverged on an added task tries again, as the data may be fixed.
-        """
+        """Whether the run is trained. A run that diverged on an added task is tried again."""
         return self.run.state != "diverged" or "as_chosen" in (self.run.record or {})
 
 

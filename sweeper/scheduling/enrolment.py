@@ -28,9 +28,9 @@ from trainers import config_from_params, corrected_defaults
 
 @dataclass(frozen=True)
 class Rerun:
-    """What to do about the runs that a sweep has."""
+    """The options `--redo` and `--keep-stale`."""
 
-    redo: Sequence[str] = ()  # `stale`, or what names cells
+    redo: Sequence[str] = ()  # `stale`, or cells' labels, methods or numbers
     keep_stale: bool = False
 
     @classmethod
@@ -75,9 +75,8 @@ def enrol(
             else:
                 replaced |= set() if lengthens(cell, old) else {number}
                 continue
-            ledger.put_cell(
-                replace(old, identity=cell.identity)
-            )  # --redo may yet set it aside, with its trials
+            # It is stored now, as --redo may yet set it aside with its trials.
+            ledger.put_cell(replace(old, identity=cell.identity))
         differences = _search_changes(ledger.get("search", search), search)
         lasting_cells = {number: entry for number, entry in known.items() if number not in replaced}
         _refuse_differences(differences, matching.with_budgets(planned, ledger), lasting_cells, name)

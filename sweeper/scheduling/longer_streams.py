@@ -74,9 +74,7 @@ class LongerStreams:
     def refuse_longer_searches(
         self, redone: Collection[int], names: Mapping[int, str], widened: Collection[int], races_more: bool
     ) -> None:
-        """Raises if a search is extended, as new trials cannot be compared with those on the
-        shorter stream.
-        """
+        """Raises if a continued cell's search is extended: new trials would not compare with the old."""
         for number in sorted({*choices(self._ledger), *self._growths}.difference(redone)):
             cell = self._planned[number]
             if number in widened or cell.trials > self._known[number].trials or (races_more and cell.racers):

@@ -19,7 +19,11 @@ Key = tuple[str | None, str]  # a cell's label and identity
 def numbered(
     planned: list[Cell], known: Mapping[int, CellEntry], *succeeds: Callable[[Cell, CellEntry], bool]
 ) -> dict[int, Cell]:
-    """Numbers the planned cells. Each takes the number of an equal cell, or of the one it alone succeeds."""
+    """Numbers the planned cells.
+
+    A cell takes the number of an equal cell in the ledger. Otherwise it takes that of an old cell which it
+    replaces by one of the rules in `succeeds`, if the match is unique. Otherwise it gets a new number.
+    """
     numbers: dict[Key, int] = {(entry.label, entry.identity): entry.number for entry in known.values()}
     keys = [(cell.label, cell.identity) for cell in planned]
     for rule in succeeds:
@@ -74,7 +78,7 @@ def reword(number: int, cell: Cell, ledger: Ledger) -> None:
 def widen(number: int, cell: Cell, old: CellEntry, ledger: Ledger) -> bool:
     """Carries a cell's trials over to a wider space. Returns whether the space has really grown.
 
-    It then gets its budget once more, unless the spec raises that itself.
+    If so, the cell gets as many trials again, unless the spec has raised `search.trials`.
     """
     trials, before = ledger.trials(number), _old_space(cell, old)
     for trial in trials:

@@ -30,10 +30,10 @@ class Stepped:
 
 @dataclass(frozen=True)
 class Reached:
-    """The pack has nothing left to learn, or has its checkpoints saved."""
+    """The pack has saved its checkpoints, or has nothing left to learn."""
 
     tasks_learned: int
-    finished: bool  # the segment is
+    finished: bool  # the segment is over
     records: list[Record]
     environment: dict[str, str]
     steps: int = 0  # into the next task
@@ -53,7 +53,7 @@ class Raised:
 
 @dataclass(frozen=True)
 class Damaged:
-    """These runs' checkpoints are torn or gone."""
+    """These runs' checkpoints are damaged or missing."""
 
     runs: list[int]
 
@@ -72,7 +72,7 @@ class CouldNotSave:
 
 @dataclass(frozen=True)
 class NoGPU:
-    """The worker was given one, and cannot use it."""
+    """The worker was given a GPU, and cannot use it."""
 
     host: str
     problem: str
@@ -88,7 +88,7 @@ class Printed:
 
 @dataclass(frozen=True)
 class Logged:
-    """The engine has something to say, such as why it does not record a method's steps."""
+    """A line of the engine's log, such as why it does not record a method's steps."""
 
     line: str
 

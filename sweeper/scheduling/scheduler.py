@@ -37,7 +37,7 @@ from sweeper.store.ledger import Ledger
 from sweeper.store.naming import run_name
 from trainers import Footprint, Run, config_from_params, footprint, states_to_keep
 
-# While every run has failed, a sweep stops at the first number if each cell had a try, or at the second.
+# A sweep whose runs all fail stops after 12 failures if every cell has been tried, and otherwise after 64.
 _FAILURES_BEFORE_GIVING_UP = 12, 64
 
 
@@ -80,7 +80,7 @@ class Scheduler:
         loose = [run for run in runs if run.state == "pending" and run.id not in packed]
         positions = packed | {run.id: Position(run.tasks_learned) for run in loose}
         checkpoints.keep_only(positions)
-        self._one_has_paused = any(run.awaits_pruner for run in loose)  # such a run has worked so far
+        self._one_has_paused = any(run.awaits_pruner for run in loose)  # so not every run fails
         self._unpacked = [run.id for run in loose if not run.awaits_pruner]
         self._closed = choices(ledger).keys()
         self._weights = WeightKeeper(cells, settings.search.objective, checkpoints, runs, self._closed)
@@ -306,10 +306,7 @@ class Scheduler:
         return self.progress.ended.keys() == {"failed"} and not self._one_has_paused
 
     def _should_give_up(self) -> bool:
-        """Returns whether to give up.
-
-        While all runs fail, it sends single runs of each cell ahead as tests.
-        """
+        """Returns whether to stop because all runs fail. Until then, it tries one run of each cell."""
         if not self._all_have_failed:
             return False
         every_cell_had_a_try = self._backlog.bring_one_run_forward(self._failures)
@@ -356,10 +353,7 @@ class Scheduler:
         self._announce(ended)
 
     def _isolate(self, pack: PackEntry, error: str) -> None:
-        """Splits a failed pack in halves, or fails it if it is one run.
-
-        One run can bring down a whole pack.
-        """
+        """Halves a failed pack, to find the run that causes the error. A pack of one run fails."""
         if len(pack.runs) == 1:
             return self._fail(pack, error)
         with self._ledger.transaction():

@@ -1,4 +1,4 @@
-"""Finds the cells whose kept runs were made by other code than the present, and keeps a copy of that."""
+"""Finds stale cells, whose code has changed since their runs were made, and keeps copies of the code."""
 
 import json
 from collections.abc import Mapping

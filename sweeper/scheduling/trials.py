@@ -42,10 +42,7 @@ class Trials:
                     ledger.set_state(gained, "pruned")
 
     def _takes_more_seeds(self, trial: TrialEntry) -> bool:
-        """Returns whether a trial may get more seeds.
-
-        In a cell that has gone on, only continued trials may.
-        """
+        """Returns whether a trial may get more seeds. On a longer stream, only continued trials may."""
         return trial.cell not in self._choices or self._choices[trial.cell].includes(trial.number, "search")
 
     def notice(self, cell: int) -> None:
@@ -98,7 +95,7 @@ class Trials:
                 moves.ready += paused + (
                     self._branch(trial, trials[trial.number], stop) if cell.retuned else []
                 )
-            # A failed run is tried again later. And a cell with no sound trial keeps those that it has.
+            # Not pruned: a trial whose failed run is retried later, or any trial if none is healthy.
             elif "failed" in states[trial.number] or not (contenders or complete):
                 ledger.put_trial(replace(trial, until=None))
                 moves.ready += paused
@@ -113,10 +110,7 @@ class Trials:
         return [trial for trial in trials if trial.until and not trial.pruned]
 
     def _branch(self, best: TrialEntry, runs: list[RunEntry], stop: int | None) -> list[int]:
-        """Adds the best trial's rivals, whose runs start as copies of its own.
-
-        A lost copy only costs time.
-        """
+        """Adds the best trial's rivals for the next task. Their runs start from copies of its checkpoints."""
         ledger, learned, added = self._ledger, runs[0].tasks_learned, []
         rivals = retuning.rivals(self._cells[best.cell], self._search, best.point, best.params, learned)
         ledger.prepare_branching(best, runs)

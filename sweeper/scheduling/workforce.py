@@ -1,4 +1,4 @@
-"""How many workers a cluster can carry, and what each one gets."""
+"""Decides how many workers fit on a cluster, and what resources each one gets."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +13,7 @@ Nodes = Sequence[Mapping[str, float]]  # each node's resources, under Ray's name
 
 # More threads than this gain little on networks of these sizes.
 _MOST_AUTO_CPUS = 4
-# Requests that wait beyond a cluster's present size are what makes it grow.
+# A sweep asks for this many more workers than fit, so that an autoscaler adds nodes.
 _WAITING_FOR_GROWTH = 2
 # What a worker takes before it trains: Python, torch and Ray.
 IDLE_WORKER_BYTES = 2**30
@@ -31,6 +31,8 @@ class OtherSweeps:
 
 @dataclass(frozen=True)
 class Workforce:
+    """A number of workers, and the resources of each."""
+
     workers: int
     cpus: float
     gpus: float

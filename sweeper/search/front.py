@@ -6,11 +6,11 @@ from sweeper.search.evidence import Evidence, merits, undefined_values
 
 
 class Front:
-    """The trials that fewer than `places` others equal or beat on every objective.
+    """The best trials: those that fewer than `places` others equal or beat on every objective.
 
-    With one place that is the Pareto front, and with one objective the best `places` trials. More complete
-    seeds beat fewer, so that no trial wins by losing its bad ones. For the same reason a trial whose
-    objective is undefined on fewer tasks beats one where it is on more. Of equals the first stays.
+    With one place that is the Pareto front. With one objective it is the best `places` trials.
+    A trial with more complete seeds always beats one with fewer, so that none wins by losing its bad seeds.
+    Likewise, a trial wins if its objective is undefined on fewer tasks. In a tie, the earlier trial wins.
     """
 
     def __init__(self, objectives: Sequence[str], places: int = 1) -> None:
@@ -18,10 +18,7 @@ class Front:
         self._standings: dict[int, tuple[tuple[int, int], tuple[float, ...]]] = {}
 
     def offer(self, trial: int, seeds: int, evidence: Sequence[Evidence]) -> list[int]:
-        """Enters a trial with this many complete seeds.
-
-        Returns the trials that drop out, perhaps this one.
-        """
+        """Enters a trial with `seeds` complete seeds. Returns the trials that drop out, maybe itself."""
         completeness = seeds, -undefined_values(evidence, self._objectives)
         self._standings[trial] = completeness, merits(evidence, self._objectives)
         if not seeds or self._is_out(trial):

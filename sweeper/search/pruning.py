@@ -47,7 +47,7 @@ def survivors(
 
 
 def _figures(trial: Trial, search: Search, tasks: int) -> tuple[float, ...]:
-    """Returns a trial's objectives so far. One over old tasks also counts as projected to the last task."""
+    """Returns a trial's objectives so far, and each mean over old tasks as projected to the last task."""
     users = users_metrics(trial)
     over_old_tasks = dict.fromkeys(
         parts[0]

@@ -19,8 +19,8 @@ from sweeper.search.studies import as_optuna_trial, new_study
 from sweeper.spec.plan import Widened
 from sweeper.spec.settings import Search, first_round
 
-# The number of rounds after the random one. A sampler learns only between rounds, and a round's trials share
-# packs.
+# The number of rounds after the first, random one.
+# A sampler learns only between rounds, and the trials of a round share packs.
 _ROUNDS = 6
 _REDRAWS, _DRAWS_FOR_THE_NEW_PART = 20, 300
 _SMALLEST_POPULATION = 4

@@ -46,10 +46,7 @@ class Cluster:
             )
 
     def status(self, name: str, home: str | None) -> str:
-        """Returns a sweep's status.
-
-        A short job reads the ledger, which outlasts the sweep's job and Ray itself.
-        """
+        """Returns a sweep's status. A short job reads it from the ledger, which outlasts Ray's jobs."""
         with self._handling_ray_errors():
             latest = self._find(name)
             home = home or (latest.metadata or {}).get("sweeper.home") if latest else home

@@ -19,10 +19,7 @@ _ZIP_BYTES_PER_ENTRY = 76  # and its name twice
 
 @contextmanager
 def staged(order: Order, modules: dict[str, bytes], data: Mapping[str, Path]) -> Iterator[Path]:
-    """Yields the folder to upload.
-
-    It always has this package, so the version that checked the spec runs it.
-    """
+    """Yields the folder to upload. It includes sweeper, so the version that checked the spec runs it."""
     _require_room(data.values(), data)  # before any is copied
     with tempfile.TemporaryDirectory() as scratch:
         folder, litter = Path(scratch), shutil.ignore_patterns("__pycache__", ".*")

@@ -2,12 +2,12 @@
 
 from trainers import CPU, Config, DatasetInfo, Datasets, OptionError, numerics, summary_of, with_allowances
 
-# The trial may make an importance pass. Beyond this many multiplications in one, it is left to the workers.
+# Measuring may take a pass over the data. If that has more multiplications than this, the workers measure.
 _LARGEST_PASS = 2 * 10**11
 
 
 def with_counted_steps(config: Config, info: DatasetInfo, seed: int, datasets: Datasets) -> Config:
-    """Returns the configuration unchanged if the trial needs a download, an encoding or much time."""
+    """Measures the steps that `train.flops` pays for, unless that needs a download, encoding or much time."""
     if not (config.train.has_budget and datasets.is_at_hand(config.benchmark)) or config.encoding(info):
         return config
     if config.network(info).multiplications * sum(info.class_sizes) > _LARGEST_PASS:

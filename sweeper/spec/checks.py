@@ -1,4 +1,4 @@
-"""Checks every configuration that a cell could come to, before any is trained."""
+"""Checks the configurations that a cell's search could draw, before any is trained."""
 
 import itertools
 from dataclasses import dataclass
@@ -37,6 +37,8 @@ _TUNABLE_IN_BENCHMARK = ("augment", "transform", "normalize")
 
 @dataclass(frozen=True)
 class _Corner:
+    """One section of a cell, with each tuned axis at one of the values that are checked."""
+
     section: Section
     name: str
     options: Any
@@ -63,7 +65,7 @@ class CellChecker:
         sections = [self._section_corners(name, space.entries[name]) for name in SECTIONS]
         _check_tuned_benchmark(space, sections[0])
         self.run_bytes, self.configs = 0, {}
-        # Only what separates packs can make sections clash.
+        # Sections can conflict only in options that all runs of a pack share.
         distinct = [{(c.name, str(c.options.shared())): c for c in reversed(each)} for each in sections[:3]]
         for benchmark, model, method in itertools.product(*(each.values() for each in distinct)):
             self._fitted(space, benchmark, model, method, sections[3][0])

@@ -87,10 +87,7 @@ class Code:
 
     @cached_property
     def metric_stamps(self) -> dict[str, str]:
-        """A stamp for each of the user's metrics.
-
-        They are separate, so that adding one makes no run stale.
-        """
+        """A fingerprint for each of the user's metrics, so that adding a metric makes no run stale."""
         return {METRIC + name_of(each): f"{each} {fingerprint(self.by_name[each])}" for each in self.metrics}
 
     def stamp(self, params: Mapping[str, Any]) -> dict[str, str]:

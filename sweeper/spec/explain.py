@@ -26,7 +26,7 @@ def checked(model: type[Checked], section: Section, key: str, other_keys: Collec
     try:
         return model.model_validate(given)
     except ValidationError as failure:
-        # A misspelt key also leaves the right one missing, and says more.
+        # A misspelt key also causes a 'missing' error, which is the less helpful of the two.
         error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
         path = [str(part) for part in error["loc"]]
         if key in SECTIONS:  # the rest names a member of a union

@@ -1,4 +1,4 @@
-"""Refuses axes and milestones that can act in no run, and finds other settings that do nothing."""
+"""Refuses axes and milestones that have no effect in any run, and warns of other such idle settings."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -176,7 +176,7 @@ def _ends(axis: Range | list[str]) -> Sequence[float | str]:
 
 
 def _around(space: Node, node: Node) -> Node | None:
-    """Returns the space with every choice on the way to the node decided for it, or None if it is absent."""
+    """Returns the space, with each choice narrowed to the branch that holds `node`. None if it has none."""
     if space is node:
         return space
     if isinstance(space, Section):

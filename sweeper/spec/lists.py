@@ -1,4 +1,4 @@
-"""What a list may have meant where one value is wanted."""
+"""Advice for a list that was given to a key which takes one value."""
 
 from collections.abc import Callable
 from typing import Any

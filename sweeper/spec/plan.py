@@ -85,9 +85,7 @@ class Cell:
         return {"search": self.search, "race": self.race, "confirm": self.confirm}[phase]
 
     def work(self) -> list[tuple[Stage, int]]:
-        """Returns each phase's stage, with the number of whole streams that it learns for each of
-        its seeds.
-        """
+        """Returns each phase's stage, with how many whole streams it learns for each seed."""
         later = (self.search.tasks - 1) * (self.branches + 1)
         streams = round((self.trials + later) / self.search.tasks) if self.retuned else self.trials
         return [(self.search, streams), (self.race, self.racers), (self.confirm, 1)]
@@ -164,7 +162,7 @@ class Plan:
 
     @property
     def idle_settings(self) -> list[str]:
-        """Returns warnings of settings that the search or a method is given but cannot use."""
+        """Warnings of settings that the search or a method is given but cannot use."""
         configs = [cell.search.typical for cell in self.cells]
         of_methods = [
             each.method_class.spec_warning(each.method, each.train, each.benchmark.tasks) for each in configs

@@ -116,7 +116,7 @@ class Search(Options):
     )
     timeout: float | None = option(
         None,
-        "The seconds after which a command starts no further pack. Running it again continues.",
+        "After this many seconds, a command starts no further pack. Running it again continues.",
         null="none",
         gt=0,
     )
@@ -158,7 +158,7 @@ class Resources(Options):
     )
     gpus: float | None = option(
         None,
-        "GPUs per worker. `auto` is 1 if the cluster has any. Fractions share a card, but are rarely needed.",
+        "GPUs per worker. `auto` is 1 if the cluster has any. A fraction shares a GPU; few sweeps need it.",
         null="auto",
         ge=0,
         le=1,
@@ -200,7 +200,7 @@ class Settings(Options):
         "ewc: EWC}`.",
     )
     search: Search = option({}, "How tuned axes are searched.")
-    resources: Resources = option({}, "How the work is spread.")
+    resources: Resources = option({}, "The workers and their resources.")
 
     @model_validator(mode="after")
     def _the_objectives_are_known(self) -> Self:

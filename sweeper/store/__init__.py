@@ -1,1 +1,1 @@
-"""What a sweep keeps: the ledger, checkpoints, and the mirror in MLflow."""
+"""What a sweep stores: the ledger, checkpoints and weights, and the results that follow from them."""

@@ -16,7 +16,7 @@ _PLACES = "checkpoints/run*", "weights/run*", "weights/run*/*", "scores/run*", "
 
 @dataclass(frozen=True)
 class CheckpointStore:
-    """The runs' checkpoint files. One counts only once the ledger names it, so the older stays until then."""
+    """The runs' checkpoint files. An old checkpoint stays until the ledger names the new one."""
 
     folder: Path  # the sweep's
 
@@ -29,9 +29,7 @@ class CheckpointStore:
         return [_content(self._path(run, position)) for run in runs]
 
     def copy(self, run: int, other: int, position: Position) -> None:
-        """Copies a checkpoint to a run that branches from this one, and links the weights of
-        earlier tasks.
-        """
+        """Copies a checkpoint to a run that branches from this one, and links earlier tasks' weights."""
         self.write([other], position, self.read([run], position))
         for path in self._task_weights(run):
             (twin := self.kept_path(other, path.name)).parent.mkdir(exist_ok=True)

@@ -20,7 +20,7 @@ class Choice:
 
 
 def choices(ledger: Ledger, shown: bool = False) -> dict[int, Choice]:
-    """Returns them by cell. `shown` is as for the ledger, where a cell that is set aside has `~cell`."""
+    """Returns each continued cell's choice. With `shown`, a cell that is being redone has its old one."""
     stored = {int(cell): Choice(**choice) for cell, choice in ledger.get("continued", {}).items()}
     aside = ledger.cells_set_aside() if shown else set()
     current = {cell: choice for cell, choice in stored.items() if cell >= 0 and cell not in aside}

@@ -15,9 +15,8 @@ from typing import Any
 from trainers import Row
 
 Value = dict[str, Any]  # a record, or params
-Shared = dict[
-    str, Any
-]  # has the nesting of a value, with the count of shared items in the place of each list
+# Nested like a value. In the place of each list it has the number of items shared with the base.
+Shared = dict[str, Any]
 
 
 @dataclass(frozen=True)

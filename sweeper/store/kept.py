@@ -24,7 +24,7 @@ class KeepsFiles(Protocol):
 
 
 def final_scores(sweep: KeepsFiles, run: int) -> "FinalScores | None":
-    """Returns None for a run that has been beaten, is not complete, or was made by an earlier release."""
+    """Reads a run's test scores. A beaten or unfinished run has none, nor has one of an old release."""
     from trainers import DamagedScores, FinalScores
 
     if (content := sweep.kept(run, SCORES_FILE)) is None:

@@ -1,4 +1,4 @@
-"""The one true record of a sweep: a SQLite file that only the driver writes.
+"""The authoritative record of a sweep: a SQLite file that only the driver writes.
 
 While `--redo` trains a cell anew, the cell's old rows stay in the same tables under the negative number
 `~cell`. Training sees only the new rows. A reader asks for what is `shown`, and gets the old ones.
@@ -75,9 +75,8 @@ class Ledger(LedgerFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._bases: dict[int | None, Value] = {None: {}}
-        self._branched: dict[
-            str, Value
-        ] = {}  # by their texts: a retuned cell reads all its runs at each task
+        # A cache by stored text, as a retuned cell reads all its runs at each task.
+        self._branched: dict[str, Value] = {}
 
     @classmethod
     def open_or_create(cls, path: Path) -> Self:
@@ -130,7 +129,7 @@ class Ledger(LedgerFile):
         return [self._runs("id = ?", run)[0] for run in ids]
 
     def runs_changed_since(self, revision: int) -> list[RunEntry]:
-        """Returns runs that are shown."""
+        """Returns the shown runs that have changed after this revision, oldest change first."""
         return self._runs(f"revision > ? AND {_among('runs.cell', shown=True)} ORDER BY revision", revision)
 
     def failed_runs(self) -> list[RunEntry]:
@@ -141,10 +140,7 @@ class Ledger(LedgerFile):
         return self._select(lambda row: PackEntry(**_parsed(row, "runs")), "SELECT * FROM packs ORDER BY id")
 
     def count_states(self, driven: bool) -> dict[State, int]:
-        """Counts the runs by state.
-
-        Runs not yet proposed, or left running by a killed driver, are pending.
-        """
+        """Counts the runs by state. Runs not yet proposed, or left by a killed driver, are pending."""
         query = "SELECT state, count(*) FROM runs WHERE cell >= 0 GROUP BY state"
         states: dict[State, int] = dict(self._select(lambda row: (row[0], row[1]), query))
         to_come = sum(
@@ -183,10 +179,7 @@ class Ledger(LedgerFile):
         return value
 
     def _base(self, base: int | None) -> Value:
-        """Returns a base's value.
-
-        It uses a loop, as a long stream's chain of bases is too deep for recursion.
-        """
+        """Returns a base's value. A long stream's chain of bases is too deep for recursion."""
         chain, next_base = [], base
         while next_base not in self._bases:
             [text] = self._db.execute("SELECT value FROM bases WHERE id = ?", [next_base]).fetchone()

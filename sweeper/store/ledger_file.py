@@ -58,9 +58,7 @@ class LedgerFile:
             yield
 
     def leave_wal_mode(self) -> None:
-        """Leaves format 1's WAL mode, which is unsafe on network file systems, unless a reader
-        prevents it.
-        """
+        """Turns off format 1's WAL mode, which is unsafe on network file systems, if no reader is open."""
         with suppress(sqlite3.OperationalError):
             self._db.execute("PRAGMA journal_mode = DELETE")
 

@@ -206,10 +206,7 @@ class Results:
         return metrics
 
     def _have_the_same_data(self, run: RunEntry, other: RunEntry) -> bool:
-        """Returns whether two runs have the same data.
-
-        Losing trials keep the old data when a sweep goes on.
-        """
+        """Returns whether two runs have the same data. On a longer stream, losing trials keep the old."""
         fingerprints = {each.environment.get("data_fingerprint") for each in (run, other)}
         return not self._choices or len(fingerprints) == 1
 
@@ -285,9 +282,7 @@ class Results:
 
     @cached_property
     def _joint_runs(self) -> dict[tuple[str, ...], dict[str, tuple[int, RunEntry]]]:
-        """Returns the winners of joint cells with their rank, by the keys that they tune and then
-        by setting.
-        """
+        """The runs of the `joint` cells' winners with their ranks, by tuned keys and then by setting."""
         joint = [winner for winner in self.winners.values() if winner.params["method.name"] == "joint"]
         joint = [winner for winner in joint if self.is_final(winner.cell.number)]
         joint.sort(key=lambda winner: merits(evidence(winner.searched), self.objectives), reverse=True)
@@ -334,10 +329,7 @@ def _tuned_keys(cell: CellEntry) -> tuple[str, ...]:
 
 
 def _setting(run: RunEntry, ignored: tuple[str, ...]) -> str:
-    """Returns a key for the run's benchmark, model and seed.
-
-    It omits None, as earlier releases lacked keys.
-    """
+    """Returns a key for the run's benchmark, model and seed. It omits None, as old releases lack keys."""
     keys = sorted(
         key for key in run.params if key.startswith(("benchmark.", "model.")) and key not in ignored
     )

@@ -28,7 +28,7 @@ def with_race(runs: Sequence[RunEntry]) -> dict[int, list[RunEntry]]:
 
 
 def evidence(runs: Iterable[RunEntry]) -> list[Evidence]:
-    """Returns that of the runs with validation results. A run that has gone on counts as it was chosen."""
+    """Returns each run's validation results and costs. For a continued run, those it was chosen by."""
     records = [run.record for run in runs if run.record]
     seen = [(chosen["val"], chosen["costs"]) for each in records if (chosen := each.get("as_chosen"))]
     return [

@@ -55,7 +55,7 @@ def combined(earlier: str | None, later: str | None) -> str | None:
 
 
 def checksum(path: Path) -> str | None:
-    """Returns None if there is no such file to read."""
+    """Returns a file's checksum, or None if the file cannot be read."""
     with suppress(OSError):
         if path.is_file():
             status = path.stat()

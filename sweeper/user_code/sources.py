@@ -201,9 +201,7 @@ def _parsed(text: bytes) -> ast.Module | None:
 
 
 def _outline(node: object) -> object:
-    """Returns a syntax tree as plain values, without the empty fields, which differ between Python
-    versions.
-    """
+    """Returns a syntax tree as plain values. It omits empty fields, which vary with Python's version."""
     match node:
         case ast.AST():
             fields = [(name, value) for name, value in ast.iter_fields(node) if value not in (None, [])]

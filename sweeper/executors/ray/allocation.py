@@ -21,7 +21,7 @@ _ASSUMED_GPU_BYTES = 12 * 2**30
 
 
 class Allocation:
-    """The workers that the cluster can carry, and how many of them this sweep may use now."""
+    """How many workers fit on the cluster, and how many of them this sweep may use now."""
 
     def __init__(self, job: Job) -> None:
         asked, runs = job.plan.settings.resources, job.scheduler.progress.planned

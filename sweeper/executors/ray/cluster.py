@@ -142,9 +142,7 @@ def _init(address: str, **options: Any) -> None:
 
 
 def _shut_down(started: set[psutil.Process]) -> None:
-    """Shuts Ray down and kills what is left, as Ray's own shutdown does not wait for its workers
-    and agents.
-    """
+    """Shuts Ray down, and kills its workers and agents, for which Ray itself does not wait."""
     processes = set(started)
     for process in started:
         with suppress(psutil.Error):

@@ -1,4 +1,4 @@
-"""Brings a worker what lies on another node, so that a cluster needs neither a shared disk nor the hub."""
+"""Copies files from the driver's node to a worker's, so nodes need no shared disk and no downloads."""
 
 import shutil
 import socket

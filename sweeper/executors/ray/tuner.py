@@ -80,7 +80,7 @@ class SegmentSearcher(_NotSaved, Searcher):
             signal.signal(signal.SIGUSR1, self._on_usr1)
         with self._keeping_errors():
             self._allocation.refresh()
-            # A worker is free for the next segment only once Tune has wound up its trial.
+            # A worker is free for the next segment only once Tune has finished its trial.
             allowed = len(self._active) < self._allocation.allowed and not self.stop_reason
             if allowed and (segment := self._scheduler.next_segment(self._allocation.workforce)):
                 self._active[trial_id] = Payload(segment)
@@ -122,8 +122,7 @@ class SegmentSearcher(_NotSaved, Searcher):
                 assignment, worker = self._assignments.pop(trial_id), self._release_worker(trial_id)
                 printed, in_turn = worker.last_output() if worker else ("", None)
                 assignment.worker_ended(in_turn, printed, place_of_crash(printed))
-                # Otherwise a sweep that has only just begun to wait would miss the worker, for a whole
-                # segment.
+                # A sweep that has just begun to wait then gets this worker now, and not a segment later.
                 self._allocation.refresh(at_once=True)
 
     def tick(self) -> None:
@@ -256,7 +255,7 @@ def _run_tuner(searcher: SegmentSearcher, worker_config: WorkerConfig, log: Path
 
 @contextmanager
 def _interrupts_stop(searcher: SegmentSearcher) -> Iterator[None]:
-    """Puts off a KeyboardInterrupt until Tune's next step, which stops the workers. A second acts at once."""
+    """Delays a KeyboardInterrupt to Tune's next step, which stops the workers. A second is not delayed."""
 
     def on_signal(number: int, frame: object) -> None:
         if searcher.stop_reason:

@@ -13,7 +13,7 @@ import psutil
 
 @contextmanager
 def watched(folder: str) -> Iterator[Callable[[], object]]:
-    """Watches the processes that this one starts from now until the block calls what it is given."""
+    """Starts the watchdog. It records new child processes until the block calls the yielded function."""
     others = [str(each.pid) for each in psutil.Process().children()]
     command = [sys.executable, "-P", "-m", __name__, folder, str(os.getpid()), *others]
     with subprocess.Popen(command, 0, stdin=subprocess.PIPE, start_new_session=True) as watchdog:

@@ -1,4 +1,4 @@
-"""What a Ray Tune trial does: a segment, and on a GPU those that join it. Its worker is then reused."""
+"""The body of a Tune trial: it trains one segment or, on a GPU, several. Tune reuses the worker."""
 
 import os
 import socket
@@ -88,7 +88,7 @@ def _last_output(printed: Path, turn: Path) -> tuple[str, int | None]:
 
 
 class Payload:
-    """Carries a message through Tune, which would otherwise copy it, print it and keep it for good."""
+    """Wraps a message, which Tune would otherwise copy, print and keep in memory."""
 
     def __init__(self, content: Any) -> None:
         self.content = content
@@ -113,7 +113,7 @@ class _DriverConnection:
         self._added: list[Segment] = []
 
     def report(self, messages: list[Message], **more: Payload) -> None:
-        """Returns once the driver has taken the messages in, and has answered them."""
+        """Sends messages, and waits until the driver has handled them."""
         tune.report({"messages": Payload(messages), **more})
         if self._config.workforce.gpu_bytes is not None:
             self._added += self._config.sweep_actor.take_segments(tune.get_context().get_trial_id())

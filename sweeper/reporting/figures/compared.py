@@ -186,7 +186,7 @@ def _is_logarithmic(values: Sequence[float]) -> bool:
 
 
 def _places(values: Sequence[float]) -> tuple[dict[float, float], bool]:
-    """Returns where each value is drawn, and whether that is by its logarithm. Limits lie beyond the rest."""
+    """Returns each value's position, and whether the axis is logarithmic. 0 and ∞ may lie past its ends."""
     logarithmic = _is_logarithmic(values)
     places = {
         value: math.log(value) if logarithmic else value

@@ -70,9 +70,7 @@ class Sheet:
         self._sentences[sentence] = None
 
     def finish(self, name: str, subject: str, note: str = "", among: Sequence[Standing] = ()) -> Plot:
-        """Returns the plot, with a caption that starts with `subject` and names cells of `among`
-        without a run.
-        """
+        """Returns the plot. Its caption starts with `subject`, and names cells of `among` with no run."""
         if far := [f"{each} reaches {canvas.short_number(end, 3)}" for each, end in self._beyond.items()]:
             self.say(f"Off the scale: {listed(far)}.")
         keys = [f"({letter}) is {text}." for text, letter in self._keys.items()]
@@ -88,7 +86,7 @@ class Sheet:
     # Names
 
     def marks_of(self, cell: Standing, of_headline: bool = True) -> str:
-        """Returns the cell's marks, to be drawn. That its headline is undefined says nothing of a loss."""
+        """Returns the marks to draw for a cell. The mark for undefined values needs `of_headline`."""
         marks = self._marks[cell] = cell.marks if of_headline else cell.caveat_marks
         return marks
 
@@ -96,7 +94,7 @@ class Sheet:
         return f"{cell.name_in_benchmark} {self.marks_of(cell, of_headline)}".rstrip()
 
     def search_name_of(self, cell: Standing) -> str:
-        """Returns the cell's name in a figure of its trials, of which its winner's marks say nothing."""
+        """Returns the cell's name for a figure of its trials, without the marks that describe its winner."""
         self._searches.append(cell)
         marks = UNFINISHED_MARK * (not cell.final) + STALE_MARK * bool(cell.row["stale"])
         return f"{cell.name_in_benchmark} {marks}".rstrip()

@@ -124,10 +124,7 @@ def _plot(panel: Axes, kind: str, x: list[float], y: list[Any]) -> Any:
 
 
 def _set_scale(panel: Axes, trials: list[_Trial], inches: float) -> list[float]:
-    """Scales the axis to the whole search range, so a winner at its edge shows.
-
-    Returns the trials' places.
-    """
+    """Scales the axis to the whole search range, and returns each trial's position on it."""
     axes, values = [trial.axis for trial in trials], [trial.value for trial in trials]
     ranges = [axis for axis in axes if isinstance(axis, Range)]
     if len(ranges) == len(axes):

@@ -54,9 +54,9 @@ def corrected_intervals(differences: Sequence[tuple[float, Sequence[Component]]]
 
 
 def with_moderated_variances(family: Sequence[Sequence[Component]]) -> list[list[Component]]:
-    """Lets the seeds' variances of a family's comparisons inform each other, as in limma (Smyth, 2004).
+    """Pools the variances over seeds across a family's comparisons, as limma does (Smyth, 2004).
 
-    The more alike they are, the more degrees of freedom each gains. Unlike there, no variance is lowered.
+    The more alike the variances are, the more degrees of freedom each gains. Unlike limma, it lowers none.
     """
     pool = [each for components in family for each in components if each.of_seeds and each.variance > 0]
     if len(pool) < _SMALLEST_POOL:

@@ -33,7 +33,7 @@ class Noise:
     def components(self) -> list[Component]:
         squares = self.deviations**2
         error = math.sqrt(squares.sum())
-        # Satterthwaite's rule: if two models disagree on only five examples, that is about five.
+        # Satterthwaite's rule: if two models disagree on only five examples, the freedom is about 5.
         freedom = self.freedom or (1 / ((squares / error**2) ** 2).sum() if error else KNOWN)
         whole = error + self.bound
         return [Component(whole * error, freedom), Component(whole * self.bound, KNOWN)]

@@ -28,13 +28,13 @@ def mean_ranks(rows: Sequence[Sequence[Standing | None]], field: str | None = No
 
 
 def _can_be_ranked(cell: Standing, field: str | None) -> bool:
-    """Returns whether a cell gets a rank. One whose runs were all lost does; one never measured does not."""
+    """Returns whether a cell gets a rank. Only a cell whose runs did not measure the field gets none."""
     field = field or cell.headline
     return not cell.has_figure or cell.mean(field) is not None or bool(cell.undefined(field))
 
 
 def _merit(cell: Standing, field: str | None) -> tuple[float, ...]:
-    """Returns a cell's sort key, by which no cell gains from losing its bad seeds or its bad tasks."""
+    """Returns a cell's sort key. Lost seeds and undefined tasks rank it lower, whatever its mean."""
     field = field or cell.headline
     if (mean := cell.ranked_mean(field)) is None:
         return (0,)

@@ -53,7 +53,7 @@ def components(ours: Sample, theirs: Sample) -> list[Component]:
 
 
 def _of_factor(ours: Means, theirs: Means) -> list[Component]:
-    """Returns one factor's components of variance: paired for shared keys, and separate for the others."""
+    """Returns the variance that seeds or an axis add: paired where both cells have a value, else not."""
     shared = [key for key in ours if key in theirs]
     if len(shared) < _FEWEST_PAIRS and ours.keys() != theirs.keys():
         shared = []
