@@ -30,7 +30,7 @@ def expand(node: Node, key: str = "") -> Iterator[tuple[Place, Node]]:
                 chosen = dict(zip(entries, (entry for _, entry in combination), strict=True))
                 yield place, Section(chosen, origin)
         case Alternatives("grid", items):
-            telling = _telling_keys([item for item in items if isinstance(item, Section)])
+            telling = _distinguishing_keys([item for item in items if isinstance(item, Section)])
             for item in items:
                 for inner, chosen_item in expand(item, key):
                     if isinstance(item, Section) and isinstance(chosen_item, Section):
@@ -51,7 +51,7 @@ def _text(section: Section, key: str) -> str:
     return canonical(section.entries[key]) if key in section.entries else ""
 
 
-def _telling_keys(sections: list[Section]) -> dict[str, list[str]]:
+def _distinguishing_keys(sections: list[Section]) -> dict[str, list[str]]:
     """For a grid of whole sections, returns by section name the keys that tell the sections apart."""
     namesakes: dict[str, list[Section]] = {}
     for section in sections:

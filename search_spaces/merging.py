@@ -10,7 +10,7 @@ _EXCLUSIVE_KEYS = [
     ("first_task", "epochs", "steps", "flops"),
     ("method", "memory", "memory_per_class"),
 ]
-_RIVALS = {(section, one): set(keys) - {one} for section, *keys in _EXCLUSIVE_KEYS for one in keys}
+_EXCLUDED_BY = {(section, one): set(keys) - {one} for section, *keys in _EXCLUSIVE_KEYS for one in keys}
 
 
 def merge(base: Node | None, patch: Node, key: str) -> Node:
@@ -20,7 +20,7 @@ def merge(base: Node | None, patch: Node, key: str) -> Node:
     merged: Node = base if isinstance(base, Section | Alternatives) else Section({}, patch.origin)
     for name, entry in patch.entries.items():
         # If one patch gives two exclusive keys, both stay, so that the section's check reports it.
-        clash = any(rival in patch.entries for rival in _RIVALS.get((key, name), ()))
+        clash = any(rival in patch.entries for rival in _EXCLUDED_BY.get((key, name), ()))
         merged = assign(merged, [name], entry, "" if clash else key)
     return merged
 
@@ -37,7 +37,7 @@ def assign(node: Node | None, path: list[str], value: Node, key: str) -> Node:
         return replace(node, items=distinct) if distinct[1:] else distinct[0]
     section = node if isinstance(node, Section) else Section({}, value.origin)
     entries = {
-        old: entry for old, entry in section.entries.items() if old not in _RIVALS.get((key, name), ())
+        old: entry for old, entry in section.entries.items() if old not in _EXCLUDED_BY.get((key, name), ())
     }
     entries[name] = assign(entries.get(name), rest, value, name)
     return replace(section, entries=entries)

@@ -17,7 +17,7 @@ from sweeper.folders import PathArgument
 from sweeper.mirror.own_store import forget, require_editable, update_paths
 from sweeper.mirror.process import configure_mlflow, failure_text, mirroring
 from sweeper.stderr import STDERR
-from sweeper.store.contents import wholly_ours
+from sweeper.store.contents import paths_made_by_sweeper
 from sweeper.store.home import Home, SweepFolder
 from sweeper.store.ledger import Ledger
 from sweeper.store.ledger_file import ForeignFile
@@ -31,7 +31,7 @@ def rm(name: str, *, home: PathArgument = None) -> None:
     Files in its folder that sweeper did not make stay where they are.
     """
     folder = Home.at(home).existing(name)
-    bin = folder.home.path / _TRASH
+    trash = folder.home.path / _TRASH
     try:
         with Ledger(folder.ledger) as ledger:
             sweep_id = ledger.get("id")
@@ -42,26 +42,26 @@ def rm(name: str, *, home: PathArgument = None) -> None:
     with _locked_while_idle(folder):
         # MLflow first, as `sync` can copy a sweep again for as long as its folder is there.
         if sweep_id:
-            _leave_server(folder, sweep_id)
+            _withdraw_from_server(folder, sweep_id)
         elif not folder.home.uses_own_store:
             print(f"warning: its ledger is damaged, so MLflow's server keeps `{folder.name}`.", file=STDERR)
         forget(folder, sweep_id)
         try:
-            bin.mkdir(exist_ok=True)
+            trash.mkdir(exist_ok=True)
             # The ledger first: without it, the folder is no longer a sweep.
-            ours = [folder.path] if folder.path.is_symlink() else wholly_ours(folder.path)
+            ours = [folder.path] if folder.path.is_symlink() else paths_made_by_sweeper(folder.path)
             for path in sorted(ours, key=lambda path: path != folder.ledger):
-                path.rename(bin / uuid.uuid4().hex)
+                path.rename(trash / uuid.uuid4().hex)
         except OSError as error:
             raise SweepError(f"Cannot remove {folder.path}: {error.strerror}.") from error
-    _empty(bin)
+    _empty(trash)
     if folder.path.exists():
         print(f"{folder.path} stays, with the files in it that sweeper did not make.", file=STDERR)
 
 
-def _empty(bin: Path) -> None:
+def _empty(trash: Path) -> None:
     """Deletes the contents of the trash folder, including what an earlier `rm` left when it crashed."""
-    removed = [path for path in bin.iterdir() if re.fullmatch("[0-9a-f]{32}", path.name)]
+    removed = [path for path in trash.iterdir() if re.fullmatch("[0-9a-f]{32}", path.name)]
     for path in removed:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path, ignore_errors=True)
@@ -69,9 +69,9 @@ def _empty(bin: Path) -> None:
             with suppress(OSError):
                 path.unlink()
     if any(map(os.path.lexists, removed)):
-        print(f"warning: some files could not be deleted. They are in {bin}.", file=STDERR)
+        print(f"warning: some files could not be deleted. They are in {trash}.", file=STDERR)
     with suppress(OSError):
-        bin.rmdir()
+        trash.rmdir()
 
 
 def mv(name: str, new: str, *, home: PathArgument = None) -> None:
@@ -91,14 +91,14 @@ def mv(name: str, new: str, *, home: PathArgument = None) -> None:
         with Ledger(folder.ledger) as ledger:
             sweep_id = ledger.get("id")
         require_editable(folder.home)
-        on_server = _leave_server(folder, sweep_id, target.name)
+        on_server = _withdraw_from_server(folder, sweep_id, target.name)
         try:
             # The ledger first: while the folder has its old name, the same command finishes the job.
-            _name_spec(folder, target.name)
+            _store_name(folder, target.name)
             folder.path.rename(target.path)
         except (OSError, sqlite3.Error) as error:
             with suppress(OSError, sqlite3.Error):
-                _name_spec(folder, folder.name)
+                _store_name(folder, folder.name)
             raise SweepError(f"Cannot rename {folder.path}: {error}.") from error
         # After a crash here, the next command that opens MLflow's store updates the paths.
         update_paths(target, sweep_id)
@@ -124,12 +124,12 @@ def _locked_while_idle(folder: SweepFolder) -> Iterator[None]:
             yield
 
 
-def _name_spec(folder: SweepFolder, name: str) -> None:
+def _store_name(folder: SweepFolder, name: str) -> None:
     with Ledger(folder.ledger) as ledger:
         ledger.put("spec", ledger.get("spec", {}) | {"name": name})
 
 
-def _leave_server(folder: SweepFolder, sweep_id: str, new_name: str | None = None) -> bool:
+def _withdraw_from_server(folder: SweepFolder, sweep_id: str, new_name: str | None = None) -> bool:
     """Deletes or renames the sweep on the MLflow server, if there is one. Returns whether it did."""
     if folder.home.uses_own_store:
         return False

@@ -167,7 +167,7 @@ def best(
     )
     if pivoted and chosen in ("json", "spec"):
         raise BadInput(f"--rows, --columns and --metric apply only to tables, and not to {chosen}.")
-    _check_wording(chosen, rename, math, width, floating)
+    _check_format_options(chosen, rename, math, width, floating)
     if cell is not None and chosen != "spec":
         raise BadInput("--cell goes with --format spec.")
     if (over or against is not None) and chosen == "spec":
@@ -188,10 +188,12 @@ def best(
             emit(as_json([row | more for row, more in zip(rows_of(cells), verdicts, strict=True)]), output)
         else:
             tables = (
-                [pivot_of(cells, rows, columns, metric, marks)] if pivoted else _flat(cells, chosen, marks)
+                [pivot_of(cells, rows, columns, metric, marks)]
+                if pivoted
+                else _tables_of_best(cells, chosen, marks)
             )
             tables = [replace(table, caption=table.caption + averages_text(cells)) for table in tables]
-            emit("\n".join(_written(table, chosen, math, width, floating) for table in tables), output)
+            emit("\n".join(_formatted(table, chosen, math, width, floating) for table in tables), output)
     warn_of_ranges(found)
 
 
@@ -201,7 +203,7 @@ def _marks(cells: "list[Standing]", against: str, fields: list[str]) -> "Marks":
     return Marks(cells, against, fields)
 
 
-def _flat(cells: "list[Standing]", format: str, marks: "Marks | None") -> "list[Table]":
+def _tables_of_best(cells: "list[Standing]", format: str, marks: "Marks | None") -> "list[Table]":
     """Returns the tables of `best` without a pivot. Only plain text gets the overview and the column n."""
     from sweeper.reporting.contests import benchmarks
     from sweeper.reporting.pivot import overview
@@ -234,15 +236,15 @@ def compare(
     from sweeper.reporting.verdicts.table import difference_rows, differences_table
 
     chosen = format or _format_of(output, "json", "markdown", "latex")
-    _check_wording(chosen, rename, math, width, floating)
+    _check_format_options(chosen, rename, math, width, floating)
     found = differences.compare(averaged(_read_all(names, home, rename), over), against, metric)
     if chosen == "json":
         emit(as_json(difference_rows(found, against)), output)
     else:
-        emit(_written(differences_table(found), chosen, math, width, floating), output)
+        emit(_formatted(differences_table(found), chosen, math, width, floating), output)
 
 
-def _check_wording(
+def _check_format_options(
     format: str, rename: list[str] | None, math: bool, width: float | None, floating: bool
 ) -> None:
     if (width is not None or floating) and format != "latex":
@@ -253,7 +255,7 @@ def _check_wording(
         raise BadInput("--math goes with --format latex or markdown.")
 
 
-def _written(
+def _formatted(
     table: "Table", format: str, math: bool, width: float | None = None, floating: bool = False
 ) -> str:
     from sweeper.reporting.latex import USUAL_WIDTH, as_latex

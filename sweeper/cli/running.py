@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 import sweeper
-from sweeper.cli.leaving import leaving_in_time
+from sweeper.cli.forced_exit import exiting_soon_after_sigterm
 from sweeper.cli.shared import HomeOption, SweepName, emit, tell
 from sweeper.errors import BadInput, SweepError
 from sweeper.user_code.paths import users_traceback
@@ -67,7 +67,7 @@ def run(
 
     interrupted = "Interrupted. Run the same command again to resume."
     try:
-        with leaving_in_time(interrupted):
+        with exiting_soon_after_sigterm(interrupted):
             sweep = sweeper.run(
                 spec,
                 set=overrides or (),

@@ -24,7 +24,7 @@ class Assignment:
                     self._job.printed(owner, content.text)
             else:
                 if is_last(content):
-                    self._end(self.packs if isinstance(content, Raised) and content.spoilt else [pack])
+                    self._end(self.packs if isinstance(content, Raised) and content.breaks_worker else [pack])
                 self._scheduler.report(pack, content)
 
     def more(self, workforce: Workforce, workers: int) -> list[Segment]:

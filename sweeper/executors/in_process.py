@@ -83,7 +83,7 @@ def workforce_here(plan: Plan, datasets: Mapping[str, Dataset], note: Callable[[
         note(f"warning: training on the CPU, because {problem}")
         return workforce
     free = int(free_gpu_bytes() * (asked.gpus or 1))
-    return replace(workforce, gpus=1, gpu_bytes=free).less_data(datasets.values())
+    return replace(workforce, gpus=1, gpu_bytes=free).with_room_for_data(datasets.values())
 
 
 def _train_segments(

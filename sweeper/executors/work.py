@@ -116,7 +116,7 @@ class Worker:
                 had_a_turn = False
                 for each in list(self._active.values()):
                     outcome = self._give_a_turn(each)
-                    if isinstance(outcome, Raised) and outcome.spoilt:
+                    if isinstance(outcome, Raised) and outcome.breaks_worker:
                         self._drop_all()
                         self._finish(each, outcome)
                         return each.segment, outcome
@@ -175,12 +175,12 @@ class Worker:
                 "--trust-checkpoints. Otherwise, train its cell anew with --redo"
             )
         except Exception as error:
-            spoilt = is_fatal_to_the_process(error)
+            breaks_worker = is_fatal_to_the_process(error)
             return Raised(
                 users_traceback(error),
-                by_all=isinstance(error, ShapeError),
-                spoilt=spoilt,
-                inherited=spoilt and not self._is_new_process,
+                affects_all_runs=isinstance(error, ShapeError),
+                breaks_worker=breaks_worker,
+                inherited=breaks_worker and not self._is_new_process,
                 out_of_memory=isinstance(error, MemoryError | torch.OutOfMemoryError),
             )
 

@@ -19,7 +19,7 @@ _CONCLUDED_TAG = "sweeper.concluded"
 _LAYOUT = 3  # raise it to make `ui` copy finished sweeps again
 
 
-class Front:
+class FrontPage:
     def __init__(self, experiments: Experiments) -> None:
         self._experiments, self._client = experiments, experiments.client
         self._answer = self._cells = ""
@@ -62,7 +62,7 @@ class Front:
 def open_front(folder: SweepFolder, results: Results) -> tuple[str, bool]:
     """Returns the page that `ui` opens, and whether the sweep must be copied to MLflow first."""
     experiments = open_experiments(folder, results.id, only_to_look=not results.driven)
-    front, page = Front(experiments), table_page(experiments.table)
+    front, page = FrontPage(experiments), table_page(experiments.table)
     if results.driven:
         if not front.is_laid_out():  # its mirror has only just started
             with suppress(MlflowException):  # and may be setting the same tags

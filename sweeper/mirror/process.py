@@ -44,7 +44,7 @@ class Mirror:
     def begin_to_finish(self) -> None:
         pass
 
-    def finish(self, patience: float | None = None) -> str | None:
+    def finish(self, timeout: float | None = None) -> str | None:
         return "it is not installed here."
 
     def stop(self) -> None:
@@ -84,15 +84,15 @@ class MirrorProcess(Mirror):
             with suppress(BrokenPipeError), self._process.stdin as stdin:
                 stdin.write(b"finish\n")
 
-    def finish(self, patience: float | None = None) -> str | None:
+    def finish(self, timeout: float | None = None) -> str | None:
         """Waits until MLflow has caught up. Returns what went wrong, if it has not."""
         self.begin_to_finish()
-        if patience is None and self._has_low_priority and self._is_starved():
+        if timeout is None and self._has_low_priority and self._is_starved():
             self.stop()  # only root may raise a process's priority again, so a new one takes over
             self._start()
             self.begin_to_finish()
         try:
-            self._process.wait(patience)
+            self._process.wait(timeout)
         except subprocess.TimeoutExpired:
             return TOO_SLOW
         if self._process.returncode == 0:

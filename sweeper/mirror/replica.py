@@ -9,7 +9,7 @@ from sweeper.dashboard.notes import progress_text
 from sweeper.dashboard.table import CellTable
 from sweeper.mirror.cells import CellCopies
 from sweeper.mirror.experiment import open_experiments
-from sweeper.mirror.front import Front
+from sweeper.mirror.front import FrontPage
 from sweeper.mirror.pace import Pace
 from sweeper.mirror.runs import RunCopies
 from sweeper.mirror.summary import Drawing, Summary
@@ -20,7 +20,7 @@ from sweeper.store.results import Results
 
 # The shortest time between two refreshes, in seconds. A shorter sweep gets only its final table and report.
 PROGRESS_PAUSE, TABLE_PAUSE, REPORT_PAUSE = 5, 10, 45
-_SECONDS_FOR_A_STRETCH = 2
+_SECONDS_PER_BATCH = 2
 
 
 class Replica:
@@ -29,7 +29,7 @@ class Replica:
         experiments = open_experiments(folder, ledger.get("id"))
         self._batch = experiments.client.batch
         self._runs, self._table = RunCopies(experiments, folder), CellCopies(experiments)
-        self._summary, self._front = Summary(experiments), Front(experiments)
+        self._summary, self._front = Summary(experiments), FrontPage(experiments)
         self._cells: dict[int, CellEntry] = {}
         self._set_aside: set[int] = set()
         self._revision, self._laid_out = 0, False
@@ -104,7 +104,7 @@ class Replica:
             self._runs.keep_only({run.id for run in runs})
         while runs:
             with self._batch():
-                deadline = time.monotonic() + _SECONDS_FOR_A_STRETCH
+                deadline = time.monotonic() + _SECONDS_PER_BATCH
                 while runs and time.monotonic() < deadline:
                     self._copy(runs.popleft(), asked_for)
             yield len(runs)

@@ -13,18 +13,18 @@ BENCHMARK = "benchmark.name"  # the axis that stands for several of a benchmark'
 DATA = "benchmark.data"  # the fingerprint of the data, which may have changed under one name
 DATASET, STREAM, SCENARIO, TASKS = (f"benchmark.{key}" for key in ("dataset", "stream", "scenario", "tasks"))
 # These keys only prepare the inputs, so cells that differ in them still share a benchmark.
-FEEDING = ("benchmark.augment", "benchmark.transform", "benchmark.normalize")
+PREPROCESSING_KEYS = ("benchmark.augment", "benchmark.transform", "benchmark.normalize")
 
 _ADJECTIVES = ("split", "permuted", "rotated", "nonstationary")
 _COUNTED = {TASKS: ("task", "tasks"), "benchmark.classes_per_task": ("class per task", "classes per task")}
-_TELLING_FIRST = (DATASET, STREAM, SCENARIO, TASKS)
-_TELLING_LAST = ("benchmark.classes_per_task", DATA)  # these mostly follow from the others
+_NAMED_FIRST = (DATASET, STREAM, SCENARIO, TASKS)
+_NAMED_LAST = ("benchmark.classes_per_task", DATA)  # these mostly follow from the others
 
 Settings = Mapping[str, Any]
 
 
 def defines_benchmark(key: str) -> bool:
-    return key.startswith("benchmark.") and key not in FEEDING
+    return key.startswith("benchmark.") and key not in PREPROCESSING_KEYS
 
 
 def benchmark_settings(settings: Settings) -> dict[str, Any]:
@@ -38,11 +38,11 @@ def benchmark_settings(settings: Settings) -> dict[str, Any]:
     }
 
 
-def most_telling_first(keys: Iterable[str]) -> list[str]:
+def most_informative_first(keys: Iterable[str]) -> list[str]:
     """Sorts a benchmark's keys, with those that best identify it first."""
     distinct = dict.fromkeys(keys)
-    middle = (key for key in distinct if key not in (*_TELLING_FIRST, *_TELLING_LAST))
-    return [key for key in (*_TELLING_FIRST, *middle, *_TELLING_LAST) if key in distinct]
+    middle = (key for key in distinct if key not in (*_NAMED_FIRST, *_NAMED_LAST))
+    return [key for key in (*_NAMED_FIRST, *middle, *_NAMED_LAST) if key in distinct]
 
 
 def common_name(settings: Settings) -> str:
@@ -56,7 +56,7 @@ def common_name(settings: Settings) -> str:
 def short_names(benchmarks: Sequence[Settings], beginnings: Sequence[str]) -> list[str]:
     """Names each benchmark by its given start, plus the fewest settings that tell it from the others."""
     names = list(beginnings)
-    for key in most_telling_first(key for each in benchmarks for key in each):
+    for key in most_informative_first(key for each in benchmarks for key in each):
         namesakes = defaultdict(list)
         for index, name in enumerate(names):
             namesakes[name].append(index)

@@ -1,6 +1,6 @@
 """Fine-tuning and joint training, between which a benchmark's other methods should lie."""
 
-from sweeper.reporting.benchmark_names import FEEDING
+from sweeper.reporting.benchmark_names import PREPROCESSING_KEYS
 from sweeper.reporting.columns import column
 from sweeper.reporting.contests import gathered
 from sweeper.reporting.standings import Standing, axes_of
@@ -13,7 +13,7 @@ def bounds(cells: list[Standing]) -> dict[str, str]:
     """Returns texts such as "naive 60.78, joint 91.68", by the settings that the two cells have in common."""
     scored = [cell for cell in cells if cell.method in _PICKS and cell.mean(cell.headline) is not None]
     shown = dict(zip(cells, column(cells, cells[0].headline), strict=True))
-    keys, found = _telling_keys(scored, cells), {}
+    keys, found = _distinguishing_keys(scored, cells), {}
     for spot, alike in gathered({cell: _spot(cell, keys) for cell in scored}).items():
         picked = [
             pick(own, key=lambda cell: cell.merit)
@@ -29,7 +29,7 @@ def bounds(cells: list[Standing]) -> dict[str, str]:
     return found
 
 
-def _telling_keys(scored: list[Standing], cells: list[Standing]) -> list[str]:
+def _distinguishing_keys(scored: list[Standing], cells: list[Standing]) -> list[str]:
     """Returns the `model` and `train` keys on which a `naive` and a `joint` cell must agree to be paired.
 
     These are the keys that the table compares, and those that vary within one of the two methods. So a
@@ -47,7 +47,7 @@ def _telling_keys(scored: list[Standing], cells: list[Standing]) -> list[str]:
     return [
         key
         for key in {key: None for cell in scored for key in cell.settings}
-        if (key.startswith(("model.", "train.")) or key in FEEDING) and not is_told_by_an_axis(key)
+        if (key.startswith(("model.", "train.")) or key in PREPROCESSING_KEYS) and not is_told_by_an_axis(key)
         if (key in compared and varies(key, cells)) or any(varies(key, each) for each in of_method)
     ]
 

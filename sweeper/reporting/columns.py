@@ -93,7 +93,11 @@ def column(
             cell.sem(field, split),
             marks=marks * leads + UNDEFINED_MARK * bool(undefined),
             best=cell in best,
-            instead="undefined" if undefined else cell.fate if leads and not cell.has_figure else "–",
+            instead="undefined"
+            if undefined
+            else cell.why_no_figure
+            if leads and not cell.has_figure
+            else "–",
             decimals=decimals.get(cell),
         )
 

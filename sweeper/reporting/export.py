@@ -21,7 +21,9 @@ def optuna_trials(results: Results, cell: int) -> list[FrozenTrial]:
     return [
         as_optuna_trial(space, point, ended[number], results.objectives)
         if number in ended
-        else as_optuna_trial(space, point, Outcome([]), results.objectives, spoilt=TrialState.RUNNING)
+        else as_optuna_trial(
+            space, point, Outcome([]), results.objectives, state_without_value=TrialState.RUNNING
+        )
         for number, point in enumerate(results.points[cell])
     ]
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sweeper.reporting.benchmark_names import BENCHMARK, DATASET, STREAM, most_telling_first
+from sweeper.reporting.benchmark_names import BENCHMARK, DATASET, STREAM, most_informative_first
 
 Values = Mapping[str, Any]  # a cell's or a benchmark's values by key, each hashable
 Follows = dict[str, str]  # for each key that is no axis, the axis that it follows
@@ -24,7 +24,7 @@ def join_benchmark_keys(keys: Collection[str], benchmarks: Sequence[Values]) -> 
 
     A key stays an axis if it varies by itself, as in a grid over datasets and numbers of tasks.
     """
-    varying = [key for key in most_telling_first(keys) if _count([key], benchmarks) > 1]
+    varying = [key for key in most_informative_first(keys) if _count([key], benchmarks) > 1]
     telling: list[str] = []
     for key in varying:
         if not determines(telling, key, benchmarks):

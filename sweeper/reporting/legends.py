@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sweeper.reporting.benchmark_names import BENCHMARK, DATASET, STREAM, most_telling_first, setting_text
+from sweeper.reporting.benchmark_names import BENCHMARK, DATASET, STREAM, most_informative_first, setting_text
 from sweeper.reporting.standings import Standing
 from sweeper.reporting.words import joined
 
@@ -45,7 +45,7 @@ def joined_text(cells: list[Standing], with_sweeps: bool = False) -> str:
 
 
 def _in_order(keys: list[str]) -> list[str]:
-    of_benchmark = most_telling_first(key for key in keys if key.startswith("benchmark."))
+    of_benchmark = most_informative_first(key for key in keys if key.startswith("benchmark."))
     return of_benchmark + sorted(
         (key for key in keys if key not in of_benchmark), key=lambda key: key == "sweep"
     )

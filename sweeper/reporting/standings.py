@@ -242,7 +242,7 @@ class Standing:
         return "".join(mark for mark, applies in applying.items() if applies)
 
     @property
-    def fate(self) -> str:
+    def why_no_figure(self) -> str:
         """The reason why it has no figure, such as "pending" or "diverged"."""
         if not self.final:
             return "pending"
@@ -255,7 +255,7 @@ class Standing:
     def why_no_value(self) -> str:
         """The reason why its headline has no value."""
         if not self.has_figure:
-            return self.fate
+            return self.why_no_figure
         return "undefined" if self.undefined(self.headline) else "no value"
 
     @property

@@ -71,7 +71,7 @@ def enrol(
             if matching.widens(cell, old):
                 grown |= {number} if matching.widen(number, cell, old, ledger) else set()
             elif reads_the_same(cell, old):
-                matching.reword(number, cell, ledger)
+                matching.update_reading_keys(number, cell, ledger)
             else:
                 replaced |= set() if lengthens(cell, old) else {number}
                 continue
@@ -257,7 +257,9 @@ def _refuse_differences(
     for number, entry in known.items():
         if len(differences) < 10:
             differences += [
-                line for line in _losses(entry, cells.get(number), added) if line not in differences
+                line
+                for line in _missing_from_plan(entry, cells.get(number), added)
+                if line not in differences
             ]
     if differences:
         raise BadInput(
@@ -270,7 +272,7 @@ def _refuse_differences(
         )
 
 
-def _losses(old: CellEntry, new: Cell | None, added: list[Cell]) -> list[str]:
+def _missing_from_plan(old: CellEntry, new: Cell | None, added: list[Cell]) -> list[str]:
     """Returns lines that say what an existing cell has and the plan lacks."""
     if new:
         lost = [f"seed {seed} is gone" for seed in old.seeds if seed not in new.search.seeds]

@@ -67,7 +67,7 @@ def reads_the_same(cell: Cell, old: CellEntry, then: Mapping[str, str], now: Map
     return old_key in then and then[old_key] == now.get(benchmark.data_key)
 
 
-def reword(number: int, cell: Cell, ledger: Ledger) -> None:
+def update_reading_keys(number: int, cell: Cell, ledger: Ledger) -> None:
     """Updates the stored keys on reading files, for a cell that `reads_the_same`."""
     for phase in ("search", "confirm"):
         params = cell.stage(phase).typical.params()

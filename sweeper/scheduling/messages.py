@@ -45,8 +45,8 @@ class Raised:
     """Training raised an exception."""
 
     traceback: str
-    by_all: bool = False  # the error would hit every run, so smaller packs would not help
-    spoilt: bool = False  # the worker must be replaced, as after a CUDA error or a lack of memory
+    affects_all_runs: bool = False  # so smaller packs would not help
+    breaks_worker: bool = False  # as after a CUDA error or running out of memory
     inherited: bool = False  # an earlier segment may have broken the worker
     out_of_memory: bool = False
 

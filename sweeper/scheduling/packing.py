@@ -75,7 +75,7 @@ def form_packs(runs: Mapping[int, Waiting], workforce: Workforce, largest: int |
             break
         max(divisible, key=lambda group: group.pack_cost).packs += 1
 
-    return [pack for _, pack in _with_an_even_end(_in_order(groups), workers)]
+    return [pack for _, pack in _with_last_round_split(_in_order(groups), workers)]
 
 
 def _in_order(groups: list[_Group]) -> list[_Pack]:
@@ -101,7 +101,7 @@ def _keeps_workers_busy(groups: list[_Group], workers: int) -> bool:
     return _duration(_in_order(groups), workers) <= 1.15 * sum(group.cost for group in groups) / workers
 
 
-def _with_an_even_end(packs: list[_Pack], workers: int) -> list[_Pack]:
+def _with_last_round_split(packs: list[_Pack], workers: int) -> list[_Pack]:
     """Splits the packs of a last round that would leave workers idle, where that saves time."""
     if not (last := len(packs) % workers) or len(packs) < workers:
         return packs

@@ -12,13 +12,13 @@ class Patience:
     def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds
         self._silent: dict[int, float] = {}  # the seconds for which each pack has been silent
-        self._looked_at = time.monotonic()
+        self._checked_at = time.monotonic()
         self.warnings: dict[int, str] = {}
         self.hung: set[int] = set()
 
     def heard_from(self, pack: int) -> None:
-        # The next look adds all the time since the last one.
-        self._silent[pack] = -min(time.monotonic() - self._looked_at, _LONGEST_GAP)
+        # The next check adds all the time since the last one.
+        self._silent[pack] = -min(time.monotonic() - self._checked_at, _LONGEST_GAP)
         self.warnings.pop(pack, None)
 
     def forget(self, pack: int) -> None:
@@ -26,9 +26,9 @@ class Patience:
         self.warnings.pop(pack, None)
         self.hung.discard(pack)
 
-    def look(self, name: Callable[[int], str], warn: Callable[[str], None]) -> list[int]:
+    def check(self, name: Callable[[int], str], warn: Callable[[str], None]) -> list[int]:
         """Warns of packs that have long been silent, and returns those that now count as hung."""
-        gap, self._looked_at = min(time.monotonic() - self._looked_at, _LONGEST_GAP), time.monotonic()
+        gap, self._checked_at = min(time.monotonic() - self._checked_at, _LONGEST_GAP), time.monotonic()
         if self._seconds is None:
             return []
         hung = []

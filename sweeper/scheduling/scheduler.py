@@ -119,7 +119,7 @@ class Scheduler:
 
     def hung_packs(self, warn: Callable[[str], None]) -> list[int]:
         """Returns the packs that have hung, each only once. The executor ends their workers."""
-        return self._patience.look(self.name, warn)
+        return self._patience.check(self.name, warn)
 
     def remarks(self) -> list[str]:
         """Returns notes on what the sweep's runs are waiting for."""
@@ -197,16 +197,16 @@ class Scheduler:
             case Stepped(share) if share is not None:
                 self.progress.advance(pack.id, share)
             case Reached():
-                self._reach(pack, report)
-            case Raised(spoilt=True) if self._sharing.neighbours(pack.id):
+                self._record_progress(pack, report)
+            case Raised(breaks_worker=True) if self._sharing.neighbours(pack.id):
                 self._requeue_shared_worker(pack, report.out_of_memory)
             case Raised(inherited=True) if (
                 len(pack.runs) == 1 and self._deaths[*pack.runs] <= self._resources.retries
             ):
                 self._deaths[*pack.runs] += 1
                 self._put_back(pack)
-            case Raised(traceback, by_all):
-                (self._fail if by_all else self._isolate)(pack, traceback)
+            case Raised(traceback, affects_all_runs):
+                (self._fail if affects_all_runs else self._isolate)(pack, traceback)
             case Damaged(runs):
                 self.warn(
                     f"warning: {len(runs)} checkpoint(s) of {self.name(pack.id)} are damaged or missing. "
@@ -298,7 +298,7 @@ class Scheduler:
         self._unpacked = []
         for run in self._ledger.runs_by_id(moves.pruned):
             self._checkpoints.delete([run.id], Position(run.tasks_learned))
-            self._weights.tell(run)
+            self._weights.on_run_ended(run)
             self.progress.count(run)
 
     @property
@@ -312,7 +312,7 @@ class Scheduler:
         every_cell_had_a_try = self._backlog.bring_one_run_forward(self._failures)
         return self._failures.total() >= _FAILURES_BEFORE_GIVING_UP[0 if every_cell_had_a_try else 1]
 
-    def _reach(self, pack: PackEntry, report: Reached) -> None:
+    def _record_progress(self, pack: PackEntry, report: Reached) -> None:
         ledger, ended, paused = self._ledger, [], []
         position = Position(report.tasks_learned, report.steps)
         with ledger.transaction():
@@ -333,7 +333,7 @@ class Scheduler:
                 elif report.finished:
                     ledger.set_state([run.id], "pending")
                     paused.append(run.id)
-                    self._trials.notice(run.cell)
+                    self._trials.mark_changed(run.cell)
             if report.finished:
                 ledger.remove_pack(pack.id)
             else:
@@ -346,11 +346,11 @@ class Scheduler:
         self._one_has_paused |= bool(paused)
         if report.finished:
             self._checkpoints.delete(set(pack.runs) - set(paused), position)
-            self._sharing.acquit(pack)
+            self._sharing.clear_suspicion(pack)
             self._release(pack)
         else:
             self._active[pack.id] = replace(pack, tasks_learned=report.tasks_learned, steps=report.steps)
-        self._announce(ended)
+        self._on_runs_ended(ended)
 
     def _isolate(self, pack: PackEntry, error: str) -> None:
         """Halves a failed pack, to find the run that causes the error. A pack of one run fails."""
@@ -368,7 +368,7 @@ class Scheduler:
         self._release(pack)
         self._last_error = error
         self._checkpoints.delete(pack.runs, pack.position)
-        self._announce(failed)
+        self._on_runs_ended(failed)
 
     def _release(self, pack: PackEntry) -> None:
         del self._active[pack.id]
@@ -385,10 +385,10 @@ class Scheduler:
             needed = states_to_keep(config_from_params(ended.params), self._stage(ended).info)
             self._checkpoints.keep_states(ended.id, needed)
 
-    def _announce(self, ended: list[int]) -> None:
+    def _on_runs_ended(self, ended: list[int]) -> None:
         for run in self._ledger.runs_by_id(ended):
             self._failures[run.cell] += run.state == "failed"
-            self._trials.notice(run.cell)
+            self._trials.mark_changed(run.cell)
             self._drop_outdated_states(run)
-            self._weights.tell(run)
+            self._weights.on_run_ended(run)
             self.progress.count(run)

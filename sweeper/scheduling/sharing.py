@@ -80,7 +80,7 @@ class Sharing:
         if out_of_memory:
             self._gpu_bytes = sum(self._footprint(each).gpu_bytes for each in self._worker_with(pack.id)) / 2
 
-    def acquit(self, pack: PackEntry) -> None:
+    def clear_suspicion(self, pack: PackEntry) -> None:
         self._suspects.difference_update(pack.runs)
 
     def _worker_with(self, pack: int) -> list[PackEntry]:

@@ -45,7 +45,7 @@ class Trials:
         """Returns whether a trial may get more seeds. On a longer stream, only continued trials may."""
         return trial.cell not in self._choices or self._choices[trial.cell].includes(trial.number, "search")
 
-    def notice(self, cell: int) -> None:
+    def mark_changed(self, cell: int) -> None:
         """Marks a cell for another look, as one of its runs has ended or waits for the pruner."""
         self._changed.add(cell)
 

@@ -29,9 +29,9 @@ class WeightKeeper:
         self._beaten: set[tuple[int, int]] = set()
         for run in runs:
             if run.state not in UNFINISHED:
-                self.tell(run)
+                self.on_run_ended(run)
 
-    def tell(self, ended: RunEntry) -> None:
+    def on_run_ended(self, ended: RunEntry) -> None:
         cell, trial = self._cells[ended.cell], (ended.cell, ended.trial)
         if ended.phase == "race":
             self._raced.add(trial)

@@ -40,7 +40,7 @@ class Workforce:
     host_bytes: int | None = field(default=None, compare=False)  # its share of the smallest node's memory
     run_bytes: int = field(default=0, compare=False)  # what the largest run takes of that
 
-    def less_data(self, datasets: Iterable[Dataset]) -> Self:
+    def with_room_for_data(self, datasets: Iterable[Dataset]) -> Self:
         """Returns the workforce with room set aside for the one dataset that a worker keeps on its GPU."""
         assert self.gpu_bytes is not None
         return replace(self, gpu_bytes=max(1, self.gpu_bytes - max(each.nbytes for each in datasets)))

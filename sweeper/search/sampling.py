@@ -44,15 +44,15 @@ def next_round(
     count = budget - len(points)
     if count <= 0 or (len(outcomes) < len(points) and (learns or search.pruner != "none")):
         return []
-    blind = first_round(budget)
+    first_size = first_round(budget)
     if widened and len(points) == widened.trials > 0 and not enumerated:
         return _in_the_new_part(space, widened.space, search, points, min(count, max(4, count // 4), 32))
     # The median that a trial has to reach comes from earlier rounds.
     if learns or search.pruner == "median":
-        later = max(math.ceil((budget - blind) / _ROUNDS), 2 if search.pruner == "halving" else 1)
-        count = min(count, blind - len(points) if len(points) < blind else later)
+        later = max(math.ceil((budget - first_size) / _ROUNDS), 2 if search.pruner == "halving" else 1)
+        count = min(count, first_size - len(points) if len(points) < first_size else later)
 
-    given = _started(space, starts, search) if len(points) < len(starts) else iter(())
+    given = _start_points(space, starts, search) if len(points) < len(starts) else iter(())
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         if enumerated:
@@ -61,12 +61,12 @@ def next_round(
             candidates = _sobol_points(space, search)
         else:
             candidates = _sampled_points(
-                space, search, points, outcomes if len(points) >= blind else {}, count
+                space, search, points, outcomes if len(points) >= first_size else {}, count
             )
-        return list(itertools.islice(_unlike(points, itertools.chain(given, candidates)), count))
+        return list(itertools.islice(_not_yet_tried(points, itertools.chain(given, candidates)), count))
 
 
-def _started(space: Node, starts: Sequence[Node], search: Search) -> Iterator[Point]:
+def _start_points(space: Node, starts: Sequence[Node], search: Search) -> Iterator[Point]:
     """Yields a point for each of `starts`. Values that a start leaves open are drawn at random."""
     for place, start in enumerate(starts):
         study = new_study(["acc"])
@@ -88,7 +88,7 @@ def _in_the_new_part(
     return (new + old)[:count]
 
 
-def _unlike(earlier: Sequence[Point], candidates: Iterator[Point]) -> Iterator[Point]:
+def _not_yet_tried(earlier: Sequence[Point], candidates: Iterator[Point]) -> Iterator[Point]:
     taken = {_key(point) for point in earlier}
     for point in candidates:
         if _key(point) not in taken:
@@ -120,7 +120,9 @@ def _sampled_points(
         (_filled_in(outcomes, search) if search.sampler == "gp" else outcomes).items()
     ):
         # TPE ignores failed trials, and would go on proposing similar ones. Pruned trials rank last.
-        trial = as_optuna_trial(space, earlier[number], outcome, search.objective, spoilt=TrialState.PRUNED)
+        trial = as_optuna_trial(
+            space, earlier[number], outcome, search.objective, state_without_value=TrialState.PRUNED
+        )
         # All are one generation, so that NSGA-II's parents are the best trials so far.
         set_generation(trial, 0)
         study.add_trial(trial)

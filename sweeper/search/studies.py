@@ -27,12 +27,12 @@ def as_optuna_trial(
     point: Point,
     outcome: Outcome,
     objectives: Sequence[str],
-    spoilt: TrialState = TrialState.FAIL,
+    state_without_value: TrialState = TrialState.FAIL,
 ) -> FrozenTrial:
-    """Converts a trial for Optuna. One without a value, as when a seed diverged, gets the state `spoilt`."""
+    """Converts a trial for Optuna. A trial has no value if a seed diverged or failed, for example."""
     values = [value for each in objectives if (value := mean_value(outcome.seeds, each)) is not None]
     state = (
-        spoilt
+        state_without_value
         if len(values) < len(objectives)
         else TrialState.PRUNED
         if outcome.pruned

@@ -11,7 +11,7 @@ from sweeper.lookup import find_sweep, read_results
 from sweeper.machine import require_posix
 from sweeper.reporting.status import status_text
 from sweeper.service import local
-from sweeper.service.order import Order
+from sweeper.service.request import JobRequest
 from sweeper.store.home import Home
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def submit(
 
     plan = load_plan(spec, set, name, Surroundings(for_cluster=True))
     server = os.environ.get("MLFLOW_TRACKING_URI", "")
-    order = Order(
+    request = JobRequest(
         "run",
         plan.settings.name,
         home and str(home),
@@ -64,8 +64,8 @@ def submit(
             modules[file] = read_init_file(file)
         except OptionError as error:
             raise BadInput(f"model.init: {error}.") from error
-    _cluster(address).submit(order, modules, plan.datasets.paths)
-    return order.name
+    _cluster(address).submit(request, modules, plan.datasets.paths)
+    return request.name
 
 
 def status(name: str, *, address: str | None = None, home: PathArgument = None) -> str:

@@ -10,20 +10,20 @@ from sweeper.errors import BadInput, SweepError
 from sweeper.lookup import read_results
 from sweeper.reporting.status import status_text
 from sweeper.service.local import logs
-from sweeper.service.order import MODULES, STATUS_MARK, Order
+from sweeper.service.request import MODULES, STATUS_MARK, JobRequest
 from sweeper.store.home import Home
 
 
-def main(order: Order, upload: Path) -> int:
+def main(request: JobRequest, upload: Path) -> int:
     # The job's own folder is temporary, so relative paths start at the head user's home folder.
     os.chdir(Path.home())
-    home = Home.at(order.home)
-    if order.verb != "run":
-        folder, text = home.folder(order.name), ""
-        if home.has(order.name):
+    home = Home.at(request.home)
+    if request.verb != "run":
+        folder, text = home.folder(request.name), ""
+        if home.has(request.name):
             text = (
-                status_text(order.name, read_results(folder))
-                if order.verb == "status"
+                status_text(request.name, read_results(folder))
+                if request.verb == "status"
                 else "".join(logs(folder, False))
             )
         print(STATUS_MARK + text, end="")
@@ -35,18 +35,20 @@ def main(order: Order, upload: Path) -> int:
     from sweeper.spec.loading import Surroundings, load_plan
     from trainers import trusting_unsigned
 
-    if order.tracking_uri:
-        os.environ.setdefault("MLFLOW_TRACKING_URI", order.tracking_uri)
-    shipped = {path: upload / place for path, place in order.data.items()}
-    plan = load_plan(order.spec, surroundings=Surroundings(order.data_dir, shipped, modules=upload / MODULES))
-    plan, rerun = (
-        replace(plan, code=replace(plan.code, commit=order.commit)),
-        Rerun(order.redo, order.keep_stale),
+    if request.tracking_uri:
+        os.environ.setdefault("MLFLOW_TRACKING_URI", request.tracking_uri)
+    shipped = {path: upload / place for path, place in request.data.items()}
+    plan = load_plan(
+        request.spec, surroundings=Surroundings(request.data_dir, shipped, modules=upload / MODULES)
     )
-    with Display(quiet=False, is_the_log=True) as display, trusting_unsigned(order.trust_checkpoints):
-        drive(plan, home.folder(order.name), executor_for("auto", False, display), display, rerun)
-    results = read_results(home.folder(order.name))
-    print(status_text(order.name, results), end="")
+    plan, rerun = (
+        replace(plan, code=replace(plan.code, commit=request.commit)),
+        Rerun(request.redo, request.keep_stale),
+    )
+    with Display(quiet=False, is_the_log=True) as display, trusting_unsigned(request.trust_checkpoints):
+        drive(plan, home.folder(request.name), executor_for("auto", False, display), display, rerun)
+    results = read_results(home.folder(request.name))
+    print(status_text(request.name, results), end="")
     if failed := [run.error for run in results.failed]:
         raise SweepError(f"{len(failed)} run(s) failed. The first error:\n{failed[0]}")
     return 0
@@ -55,7 +57,7 @@ def main(order: Order, upload: Path) -> int:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        sys.exit(main(Order.read(Path()), Path.cwd()))
+        sys.exit(main(JobRequest.read(Path()), Path.cwd()))
     except KeyboardInterrupt:
         print("Stopped. Submit it again to resume.", file=sys.stderr)
         sys.exit(130)

@@ -12,7 +12,7 @@ from ray.job_submission import JobDetails, JobStatus, JobSubmissionClient
 
 from sweeper.errors import BadInput, SweepError
 from sweeper.process import FOR_WORKERS, environment
-from sweeper.service.order import STATUS_MARK, Order
+from sweeper.service.request import STATUS_MARK, JobRequest
 from sweeper.service.upload import staged
 
 _ENTRYPOINT = "exec python -m sweeper.service.job"
@@ -34,15 +34,15 @@ class Cluster:
         ):
             self._client = JobSubmissionClient(self._address)
 
-    def submit(self, order: Order, modules: dict[str, bytes], data: Mapping[str, Path]) -> str:
+    def submit(self, request: JobRequest, modules: dict[str, bytes], data: Mapping[str, Path]) -> str:
         with self._handling_ray_errors():
-            latest = self._find(order.name)
+            latest = self._find(request.name)
             if latest and not latest.status.is_terminal():
                 raise SweepError(
-                    f"`{order.name}` is running on this cluster. Wait for it, stop it, or use --name."
+                    f"`{request.name}` is running on this cluster. Wait for it, stop it, or use --name."
                 )
             return self._start(
-                order, modules, data, {"sweeper.name": order.name, "sweeper.home": order.home or ""}
+                request, modules, data, {"sweeper.name": request.name, "sweeper.home": request.home or ""}
             )
 
     def status(self, name: str, home: str | None) -> str:
@@ -50,7 +50,7 @@ class Cluster:
         with self._handling_ray_errors():
             latest = self._find(name)
             home = home or (latest.metadata or {}).get("sweeper.home") if latest else home
-            text = self._read_on_head(Order("status", name, home))
+            text = self._read_on_head(JobRequest("status", name, home))
             if not latest:
                 return _of_a_known_sweep(text, name)
             job = self._client.get_job_info(str(latest.submission_id))
@@ -64,7 +64,7 @@ class Cluster:
     def logs(self, name: str, follow: bool, home: str | None) -> Iterator[str]:
         with self._handling_ray_errors():
             if not self._find(name):  # the head has restarted, and Ray has forgotten its jobs
-                yield _of_a_known_sweep(self._read_on_head(Order("logs", name, home)), name)
+                yield _of_a_known_sweep(self._read_on_head(JobRequest("logs", name, home)), name)
                 return
             job, shown = self._latest(name), 0
             while True:
@@ -84,8 +84,8 @@ class Cluster:
             self._wait(job)
         return was_running
 
-    def _read_on_head(self, order: Order) -> str:
-        reader = self._start(order, {}, {}, {})
+    def _read_on_head(self, request: JobRequest) -> str:
+        reader = self._start(request, {}, {}, {})
         self._wait(reader)
         output: str = self._client.get_job_logs(reader)
         self._client.delete_job(reader)
@@ -94,11 +94,15 @@ class Cluster:
         return output.split(STATUS_MARK, 1)[1]
 
     def _start(
-        self, order: Order, modules: dict[str, bytes], data: Mapping[str, Path], metadata: dict[str, str]
+        self,
+        request: JobRequest,
+        modules: dict[str, bytes],
+        data: Mapping[str, Path],
+        metadata: dict[str, str],
     ) -> str:
         # By default a job that is told to stop is killed 3 seconds later.
         variables = {"RAY_JOB_STOP_WAIT_TIME_S": "30"} | FOR_WORKERS
-        with staged(order, modules, data) as folder:
+        with staged(request, modules, data) as folder:
             return self._client.submit_job(
                 entrypoint=_ENTRYPOINT,
                 submission_id=f"sweeper-{uuid.uuid4().hex[:12]}",

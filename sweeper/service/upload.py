@@ -1,4 +1,4 @@
-"""The folder that is sent with a job: this package, the order, and the user's modules and data."""
+"""The folder that is sent with a job: this package, the request, and the user's modules and data."""
 
 import shutil
 import tempfile
@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sweeper.errors import BadInput
-from sweeper.service.order import MODULES, Order
+from sweeper.service.request import MODULES, JobRequest
 from sweeper.user_code import paths, transfer
 
 # Ray's dashboard takes a request of this size, and a job's folder goes to it as an uncompressed zip file.
@@ -18,13 +18,13 @@ _ZIP_BYTES_PER_ENTRY = 76  # and its name twice
 
 
 @contextmanager
-def staged(order: Order, modules: dict[str, bytes], data: Mapping[str, Path]) -> Iterator[Path]:
+def staged(request: JobRequest, modules: dict[str, bytes], data: Mapping[str, Path]) -> Iterator[Path]:
     """Yields the folder to upload. It includes sweeper, so the version that checked the spec runs it."""
     _require_room(data.values(), data)  # before any is copied
     with tempfile.TemporaryDirectory() as scratch:
-        folder, litter = Path(scratch), shutil.ignore_patterns("__pycache__", ".*")
+        folder, ignored = Path(scratch), shutil.ignore_patterns("__pycache__", ".*")
         for package in paths.own_packages():
-            shutil.copytree(package, folder / package.name, ignore=litter)
+            shutil.copytree(package, folder / package.name, ignore=ignored)
         release = version("continual-sweeper")
         metadata = f"Metadata-Version: 2.1\nName: continual-sweeper\nVersion: {release}\n".encode()
         transfer.unpack({f"continual_sweeper-{release}.dist-info/METADATA": metadata}, folder)
@@ -37,10 +37,10 @@ def staged(order: Order, modules: dict[str, bytes], data: Mapping[str, Path]) ->
         for written, path in data.items():
             (folder / places[written]).parent.mkdir(parents=True)
             if path.is_dir():
-                shutil.copytree(path, folder / places[written], ignore=litter)
+                shutil.copytree(path, folder / places[written], ignore=ignored)
             else:
                 shutil.copy(path, folder / places[written])
-        replace(order, data=places).write(folder)
+        replace(request, data=places).write(folder)
         _require_room([folder], data)
         yield folder
 

@@ -150,16 +150,16 @@ class CellChecker:
             origin = locate(space, ["benchmark", "validation"])
             raise SpaceError(origin, "benchmark.validation", f"{problem}. Hold out some (0.1), or use a grid")
         if (tasks := search.tasks or benchmark.tasks) > benchmark.tasks:
-            raise self._wrong("tasks", f"is {tasks}, but the benchmark has only {benchmark.tasks}. Use fewer")
+            raise self._error("tasks", f"is {tasks}, but the benchmark has only {benchmark.tasks}. Use fewer")
         diagonal = any(
             each.options.evaluate == "current"
             for each in self._section_corners("train", space.entries["train"])
         )
         cell = TunedCell(config, info, tasks, diagonal)
         if tuned and (mistake := objective_problem(search, self._users_metrics, cell)):
-            raise self._wrong("objective", mistake)
+            raise self._error("objective", mistake)
 
-    def _wrong(self, key: str, problem: str) -> SpaceError:
+    def _error(self, key: str, problem: str) -> SpaceError:
         return SpaceError(locate(self._spec, ["search", key]), f"search.{key}", problem)
 
 

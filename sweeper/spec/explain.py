@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from search_spaces.nodes import Items, Node, Origin, Section, SpaceError, join, plain
-from sweeper.spec.homes import homes, owners, section_of_name
 from sweeper.spec.lists import list_advice
+from sweeper.spec.misplaced_keys import keys_meant_by, owners, section_of_name
 from sweeper.spec.notation import written
 from sweeper.spec.other_tools import SAMPLERS, as_list, foreign_axis_advice, foreign_file_advice
 from trainers import DEFAULT_NAMES, SECTIONS, OptionError, spelling_advice, unknown
@@ -96,7 +96,7 @@ def _unknown_key(
         kind: Any = model.model_fields[parent].annotation
         model, other_keys = next(iter(get_args(kind)), kind), ()  # for `Race | None`, take `Race`
     here, known = ".".join(filter(None, [section, *parents])), [*model.model_fields, *other_keys]
-    places = homes(name if (here, name) != ("benchmark", "name") else "dataset")
+    places = keys_meant_by(name if (here, name) != ("benchmark", "name") else "dataset")
     # `model.lora.target` misspells `targets`, though `target` is also another tool's `benchmark.label`.
     is_a_key_elsewhere = any(each.rpartition(".")[2] == name for each in places)
     if not places or (spelling_advice(name, known) and not is_a_key_elsewhere):
@@ -107,7 +107,7 @@ def _unknown_key(
         for each in failure.errors()
         if each["type"] == "extra_forbidden" and each["loc"][:-1] == error["loc"][:-1]
         if (other := str(each["loc"][-1])) != name
-        and (found := homes(other)) not in ([], [join(here, other)])
+        and (found := keys_meant_by(other)) not in ([], [join(here, other)])
     ]
     return f"{problem}. Likewise {', '.join(others)}" if others else problem
 

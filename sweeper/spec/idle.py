@@ -36,7 +36,7 @@ class _Use:
 
     def configs(self) -> Iterator[Config]:
         """Yields the corners of the part of the cell's space that has this node."""
-        space = _around(self.stage.space, self.node) or self.stage.space
+        space = _narrowed_to(self.stage.space, self.node) or self.stage.space
         if count_points(space) == 1 == count_points(self.stage.space):
             return iter([self.stage.typical])
         return _configs(self.stage, corners(space))
@@ -132,7 +132,9 @@ def _unreached(uses: list[_Use]) -> list[str]:
     key, node = uses[0].key, uses[0].node
     if not (key.startswith("train.") and key.endswith(".milestones")):
         return []
-    by_cell = [[train for config in use.configs() for train in _following(key, config)] for use in uses]
+    by_cell = [
+        [train for config in use.configs() for train in _tasks_with_milestones(key, config)] for use in uses
+    ]
     warnings = []
     for trains in [[train for each in by_cell for train in each], *by_cell]:
         missed = [set(unreached_milestones(train)) for train in trains]
@@ -145,7 +147,7 @@ def _unreached(uses: list[_Use]) -> list[str]:
     return warnings
 
 
-def _following(key: str, config: Config) -> list[TrainOptions]:
+def _tasks_with_milestones(key: str, config: Config) -> list[TrainOptions]:
     """Returns the settings of the tasks that follow the milestones given under this key."""
     train = config.train
     first, later = [train.at_task(0)], [train.at_task(1)] * (config.benchmark.tasks > 1)
@@ -175,16 +177,16 @@ def _ends(axis: Range | list[str]) -> Sequence[float | str]:
     return [axis.low, axis.high] if isinstance(axis, Range) else axis
 
 
-def _around(space: Node, node: Node) -> Node | None:
+def _narrowed_to(space: Node, node: Node) -> Node | None:
     """Returns the space, with each choice narrowed to the branch that holds `node`. None if it has none."""
     if space is node:
         return space
     if isinstance(space, Section):
         for name, entry in space.entries.items():
-            if part := _around(entry, node):
+            if part := _narrowed_to(entry, node):
                 return replace(space, entries=space.entries | {name: part})
     if isinstance(space, Alternatives):
-        return next(filter(None, (_around(item, node) for item in space.items)), None)
+        return next(filter(None, (_narrowed_to(item, node) for item in space.items)), None)
     return None
 
 

@@ -36,13 +36,13 @@ class Change:
                 return [replace(each, seeds=settings.seeds) for each in variants]
             return list(map(self._whole, variants)) if self.path[0] in SECTIONS else variants
         if self.path[0] not in SECTIONS and self.path != ["seeds"]:
-            raise self._wrong(f"applies to the whole sweep. Leave out `{self.only}:`")
+            raise self._error(f"applies to the whole sweep. Leave out `{self.only}:`")
         labels = [each.label for each in variants if each.label]
         if self.only in labels:
             return [self._whole(each) if each.label == self.only else each for each in variants]
         methods = [name for each in variants for name in _methods(each)]
         if self.only not in methods:
-            raise self._wrong(unknown("variant or method", self.only, dict.fromkeys(labels + methods)))
+            raise self._error(unknown("variant or method", self.only, dict.fromkeys(labels + methods)))
         return [self._of_method(each) if self.only in _methods(each) else each for each in variants]
 
     def _whole(self, variant: Variant) -> Variant:
@@ -56,7 +56,7 @@ class Change:
             return self._whole(variant)
         if self.path[0] != "method":
             problem = f"is shared by `{self.only}` and the other methods of its grid"
-            raise self._wrong(f"{problem}. Give `{self.only}` a variant of its own")
+            raise self._error(f"{problem}. Give `{self.only}` a variant of its own")
         entries = variant.sections.entries
         changed = entries | {"method": self._in_own_sections(entries["method"])}
         return replace(variant, sections=replace(variant.sections, entries=changed))
@@ -74,7 +74,7 @@ class Change:
     def _assigned(self, node: Node, path: list[str], key: str) -> Node:
         return assign(node, path, read_axes(self.value, ".".join(self.path)), key)
 
-    def _wrong(self, problem: str) -> SpaceError:
+    def _error(self, problem: str) -> SpaceError:
         return SpaceError(self.value.origin, ".".join(self.path), problem)
 
 

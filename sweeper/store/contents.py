@@ -43,7 +43,7 @@ _FOLDERS = re.compile(
 )
 
 
-def prevent_a_new_sweep(folder: Path) -> list[str]:
+def conflicting_names(folder: Path) -> list[str]:
     """Returns the names in a folder without a ledger that a new sweep would mix with its own files."""
     names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
     return (
@@ -51,7 +51,7 @@ def prevent_a_new_sweep(folder: Path) -> list[str]:
     )
 
 
-def wholly_ours(folder: Path) -> list[Path]:
+def paths_made_by_sweeper(folder: Path) -> list[Path]:
     """Returns the topmost files and folders that hold only what sweeper made. That may be `folder` itself."""
 
     def search(path: Path) -> Iterator[Path]:

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from sweeper.errors import BadInput, SweepError
 from sweeper.folders import PathArgument, home_folder
 from sweeper.store.checkpoints import CheckpointStore
-from sweeper.store.contents import prevent_a_new_sweep
+from sweeper.store.contents import conflicting_names
 from sweeper.store.ledger import Ledger
 from trainers import spelling_advice
 
@@ -107,7 +107,7 @@ class SweepFolder:
 
     def require_ours_or_empty(self) -> None:
         try:
-            names = prevent_a_new_sweep(self.path)
+            names = conflicting_names(self.path)
         except OSError as error:
             raise BadInput(f"Cannot read {self.path}: {error.strerror}. Give another --home.") from error
         if names:

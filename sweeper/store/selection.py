@@ -48,8 +48,8 @@ def outcomes(trials: dict[int, list[RunEntry]]) -> dict[int, Outcome]:
     for number, runs in trials.items():
         states = {run.state for run in runs}
         if states.isdisjoint(UNFINISHED):
-            spoilt = states & {"diverged", "failed"}
-            found[number] = Outcome([] if spoilt else evidence(runs), pruned="pruned" in states)
+            lost = states & {"diverged", "failed"}
+            found[number] = Outcome([] if lost else evidence(runs), pruned="pruned" in states)
     return found
 
 

@@ -32,7 +32,7 @@ class Allocation:
         if gpus := self.workforce.gpus:
             if isinstance(answer := _probe(self.workforce), int):
                 on_gpus = replace(self.workforce, gpu_bytes=int(answer * gpus))
-                self.workforce = on_gpus.less_data(job.inputs.datasets.values())
+                self.workforce = on_gpus.with_room_for_data(job.inputs.datasets.values())
             elif asked.gpus:
                 raise SweepError(f"resources.gpus asks for a GPU, but {answer}")
             else:

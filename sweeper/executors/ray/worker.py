@@ -187,7 +187,7 @@ def _prepare(config: WorkerConfig, fresh: bool, sign_of_life: Callable[[], None]
         os.environ["HOME"] = os.environ[USER_HOME_VARIABLE]
     copy_models_here(config.models, config.driver_node)
     if problem := copy_files_here(config.files, config.driver_node, sign_of_life):
-        return Raised(problem, by_all=True)
+        return Raised(problem, affects_all_runs=True)
     torch.set_num_threads(max(1, int(config.workforce.cpus)))
 
     # A worker that was given no GPU may still see them all. One that was given one sees only that.

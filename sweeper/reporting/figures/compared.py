@@ -13,12 +13,12 @@ from sweeper.reporting.figures.grouping import (
     AxisValues,
     benchmark_heading,
     by_axes,
+    distinguishing_axes,
     has_value,
     is_lost,
     is_on,
     is_quantity,
     shown_value,
-    telling_axes,
     tick_text,
 )
 from sweeper.reporting.figures.heatmap import heatmap
@@ -38,7 +38,7 @@ Rows = dict[tuple[str, str], Lines]  # by their benchmark's heading and their ti
 
 
 def plots(cells: list[Standing], palette: Palette | None = None) -> Iterator[Plot]:
-    palette, axes = palette or Palette(cells), telling_axes(cells)
+    palette, axes = palette or Palette(cells), distinguishing_axes(cells)
     rows_along = {key: _rows(key, cells, axes) for key in axes if is_quantity(key, axes)}
     # A line needs two points.
     keys = [key for key, rows in rows_along.items() if any(_has_a_line(key, each) for each in rows.values())]

@@ -34,7 +34,7 @@ def by_axes(cells: Iterable[Standing], keys: list[str]) -> dict[str, list[Standi
     return groups
 
 
-def telling_axes(cells: list[Standing]) -> AxisValues:
+def distinguishing_axes(cells: list[Standing]) -> AxisValues:
     """Returns the cells' axes. The sweep is left out if it adds nothing, so a line can join sweeps."""
     axes = axes_of(cells)
     rest = {key: values for key, values in axes.items() if key != "sweep"}
@@ -66,7 +66,7 @@ def has_value(cell: Standing) -> bool:
 
 def is_lost(cell: Standing) -> bool:
     """Returns whether every seed diverged or failed."""
-    return not cell.has_figure and cell.fate != "pending"
+    return not cell.has_figure and cell.why_no_figure != "pending"
 
 
 def over_seeds(cells: Iterable[Standing]) -> str:

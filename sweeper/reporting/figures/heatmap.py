@@ -14,12 +14,12 @@ from sweeper.reporting.figures.grouping import (
     are_numbers,
     benchmark_heading,
     by_axes,
+    distinguishing_axes,
     has_value,
     is_lost,
     is_on,
     is_quantity,
     shown_value,
-    telling_axes,
     tick_text,
 )
 from sweeper.reporting.figures.labels import fitted, inches_of
@@ -37,7 +37,7 @@ Panels = dict[tuple[str, str], list[Standing]]  # by their benchmark's heading a
 
 def heatmap(cells: list[Standing]) -> Iterator[Plot]:
     """Draws the first pair of axes that are crossed. Numeric axes come first, and a benchmark's last."""
-    axes, apart = telling_axes(cells), benchmark_axes(cells)
+    axes, apart = distinguishing_axes(cells), benchmark_axes(cells)
     # Only shares have the same units on every benchmark.
     usable = [key for key in axes if key not in apart or cells[0].metric.percent]
     usable.sort(key=lambda key: (not is_quantity(key, axes), key in apart, -len(axes[key])))
@@ -53,7 +53,7 @@ def _crossed_panels(cells: list[Standing], down: str, across: str, apart: list[s
     """Returns the panels that are more than one row, one column or a diagonal."""
     if not (placed := [cell for cell in cells if is_on(cell, down) and is_on(cell, across)]):
         return {}
-    others = [key for key in telling_axes(placed) if key not in (down, across)]
+    others = [key for key in distinguishing_axes(placed) if key not in (down, across)]
     has_heading, panels = {down, across}.isdisjoint(apart), {}
     for group in by_axes(placed, others).values():
         if len(group) > max(len(_in_order(group, key)) for key in (down, across)) and any(

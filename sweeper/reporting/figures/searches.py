@@ -50,8 +50,8 @@ def _history(searched: list[Standing]) -> Plot:
         ]
         if pruned := [trial for trial, each in ended.items() if each.seeds and each.pruned]:
             handles["pruned"] = canvas.at_foot(panel, pruned, "v", "0.4")
-        if spoilt := [trial for trial, each in ended.items() if not each.seeds]:
-            handles["diverged or failed"] = canvas.at_foot(panel, spoilt, "x", COLOURS[3])
+        if lost := [trial for trial, each in ended.items() if not each.seeds]:
+            handles["diverged or failed"] = canvas.at_foot(panel, lost, "x", COLOURS[3])
         if undefined := [trial for trial in values if trial not in complete]:
             handles["undefined"] = canvas.at_foot(panel, undefined, "s", COLOURS[4])
         canvas.whole_ticks(panel.xaxis)

@@ -28,7 +28,7 @@ def parts_of(cell: Standing) -> Mapping[str, Standing]:
     return cell.parts if isinstance(cell, Average) else {"": cell}
 
 
-def is_drawn(cell: Standing) -> bool:
+def has_random_axis(cell: Standing) -> bool:
     """Returns whether the averaged axis is a random sample, such as class orders, or no axis is averaged."""
     return "over" not in cell.row or any(key.endswith(("order", "seed")) for key in cell.row["over"])
 

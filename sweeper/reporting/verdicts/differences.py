@@ -10,7 +10,7 @@ from sweeper.metrics import COSTS, undefined_count, value_of
 from sweeper.reporting.columns import check_field
 from sweeper.reporting.headlines import ambiguous_metrics
 from sweeper.reporting.standings import Standing, describe_among
-from sweeper.reporting.verdicts.averages import is_drawn, parts_of
+from sweeper.reporting.verdicts.averages import has_random_axis, parts_of
 from sweeper.reporting.verdicts.intervals import LEVEL, Component, Interval, corrected_intervals
 from sweeper.reporting.verdicts.noise import Untestable, noise_of, weighted_sum
 from sweeper.reporting.verdicts.pairing import Pair, with_baseline, with_best_rivals
@@ -122,7 +122,7 @@ def _sample_or_reason(cell: Standing, field: str) -> Sample | str:
             except Untestable as reason:
                 return str(reason)
             values[run.seed, level] = value_of(field, scores) or 0
-    return Sample(values, weighted_sum([(1 / len(noises), noise) for noise in noises]), is_drawn(cell))
+    return Sample(values, weighted_sum([(1 / len(noises), noise) for noise in noises]), has_random_axis(cell))
 
 
 def _or_raise(sample: Sample | str) -> Sample:

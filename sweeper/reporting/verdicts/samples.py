@@ -21,7 +21,7 @@ class Sample:
     # By seed and by the value of the axis that is averaged over. That value is empty without such an axis.
     values: Mapping[tuple[int, str], float]
     noise: Noise  # the test-data noise of the values' mean
-    axis_is_drawn: bool = True  # the axis is a sample, as class orders are and memory sizes are not
+    axis_is_random: bool = True  # the axis is a sample, as class orders are and memory sizes are not
 
     def means_by(self, factor: int) -> Means:
         groups = defaultdict(list)
@@ -44,7 +44,7 @@ def components(ours: Sample, theirs: Sample) -> list[Component]:
     if all("" not in each for each in levels) and levels[0].keys() != levels[1].keys():
         raise Untestable("the cells are averaged over different values")
     # With only one seed, the spread over the axis has to stand in for that of the seeds.
-    if (ours.axis_is_drawn and theirs.axis_is_drawn) or min(map(len, seeds)) == 1:
+    if (ours.axis_is_random and theirs.axis_is_random) or min(map(len, seeds)) == 1:
         found += _of_factor(*levels)
     # Where two cells predict alike, nothing else varies, and their last digits would decide the verdict.
     largest = max(abs(value) for each in (ours, theirs) for value in each.values.values())

@@ -81,7 +81,7 @@ def test_a_misfit_is_reported_at_its_place_in_the_spec(spec):
 
 def test_submit_sends_the_file_along(spec, tmp_path, monkeypatch):
     from sweeper.service import api
-    from sweeper.service.order import MODULES
+    from sweeper.service.request import MODULES
     from sweeper.service.upload import staged
 
     def submit(order, modules, data):

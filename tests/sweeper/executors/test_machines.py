@@ -14,7 +14,7 @@ import sweeper
 from sweeper import machine
 from sweeper.executors.ray import cluster, fair_share
 from sweeper.scheduling.workforce import Workforce, plan_workforce
-from sweeper.service.order import Order
+from sweeper.service.request import JobRequest
 from sweeper.service.upload import staged
 from sweeper.spec.settings import Resources
 from tests.support.packs import CPU, digits, make_run
@@ -88,7 +88,7 @@ def test_a_packs_size_follows_the_hosts_memory_and_the_data_on_the_card():
     config = make_run({"model.name": "resnet18"}).config
     on_card = pack_size(config, digits().info, 80 * GIB)
     assert on_card > 100 > pack_size(config, digits().info, 80 * GIB, host_bytes=2 * GIB) > 20
-    assert Workforce(1, 1, 1, GIB).less_data([digits()]).gpu_bytes == GIB - 1797 * (64 + 8)
+    assert Workforce(1, 1, 1, GIB).with_room_for_data([digits()]).gpu_bytes == GIB - 1797 * (64 + 8)
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.floats(0, 100)), min_size=1, max_size=5), st.integers(1, 12))
@@ -150,7 +150,7 @@ def test_a_job_larger_than_ray_takes_is_refused(tmp_path):
     def zipped(size):
         with (tmp_path / "data.npz").open("wb") as file:
             file.truncate(size)
-        with staged(Order("run", "big", None), {}, {"data.npz": tmp_path / "data.npz"}) as folder:
+        with staged(JobRequest("run", "big", None), {}, {"data.npz": tmp_path / "data.npz"}) as folder:
             create_package(str(folder), tmp_path / f"{size}.zip", include_gitignore=False)
         return (tmp_path / f"{size}.zip").stat().st_size
 
@@ -262,10 +262,10 @@ def test_cudnn_is_exact_and_a_model_can_still_set_its_flags():
 def test_a_command_that_cannot_clean_up_ends_soon_after_sigterm():
     program = """
 import os, signal, time
-from sweeper.cli import leaving
-leaving._SECONDS_TO_CLEAN_UP = 0.1
+from sweeper.cli import forced_exit
+forced_exit._SECONDS_TO_CLEAN_UP = 0.1
 signal.signal(signal.SIGTERM, lambda number, frame: None)
-with leaving.leaving_in_time("Interrupted."):
+with forced_exit.exiting_soon_after_sigterm("Interrupted."):
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(30)
 """

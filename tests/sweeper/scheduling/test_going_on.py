@@ -14,7 +14,7 @@ from sweeper.executors.work import Worker
 from sweeper.reporting.tables import cells_table
 from sweeper.reporting.text import as_text
 from sweeper.spec.loading import load_plan
-from sweeper.store.contents import wholly_ours
+from sweeper.store.contents import paths_made_by_sweeper
 from sweeper.store.home import Home
 from tests.support.growing import assert_like_fresh, results_of, table_rows, write_table
 from tests.support.sweeps import SMALL, bench, finished
@@ -297,7 +297,7 @@ def test_a_damaged_state_gives_way_to_the_one_before(tmp_path):
     write_table(tmp_path / "sites.csv", table_rows(3))
     assert learned_tasks(tmp_path, spec=spec) == [1, 2]
     assert winner_of(tmp_path).runs[0].record["test"] == fresh_record(tmp_path, spec=spec)["test"]
-    assert wholly_ours(tmp_path / "small") == [tmp_path / "small"]  # so `rm` leaves nothing
+    assert paths_made_by_sweeper(tmp_path / "small") == [tmp_path / "small"]  # so `rm` leaves nothing
 
 
 def test_the_stream_may_grow_again_before_the_winner_has_caught_up(tmp_path):

@@ -81,7 +81,7 @@ def test_no_pack_joins_once_all_are_asked_to_save(tmp_path):
     "fault",
     [
         lambda scheduler, pack: scheduler.worker_ended(pack),
-        lambda scheduler, pack: scheduler.report(pack, Raised("CUDA error", spoilt=True)),
+        lambda scheduler, pack: scheduler.report(pack, Raised("CUDA error", breaks_worker=True)),
     ],
     ids=["death", "spoilt"],
 )
@@ -101,7 +101,9 @@ def test_a_fault_in_company_blames_no_run_until_it_recurs_alone(fault, tmp_path)
 def test_a_worker_that_ran_out_of_memory_is_followed_by_less_crowded_ones(tmp_path):
     with bench(tmp_path, packs_of_one(8), CARD) as sweep:
         full = fill_a_worker(sweep)
-        sweep.scheduler.report(full[0].pack.id, Raised("out of memory", spoilt=True, out_of_memory=True))
+        sweep.scheduler.report(
+            full[0].pack.id, Raised("out of memory", breaks_worker=True, out_of_memory=True)
+        )
         [suspect] = fill_a_worker(sweep)
         sweep.train(suspect)
         assert (len(full), len(fill_a_worker(sweep))) == (8, 4)

@@ -42,7 +42,7 @@ _SYNONYMS = {
 _OTHER_NAMES = {name: key for key, names in _SYNONYMS.items() for name in names.split()}
 
 
-def homes(written: str) -> list[str]:
+def keys_meant_by(written: str) -> list[str]:
     """Returns the dotted keys that a written key, dotted or not, may stand for, the likeliest first."""
     name = written.rpartition(".")[2].lower().lstrip("-").replace("-", "_")
     found = [key for key in dict.fromkeys(key for key, _ in _keys()) if key.rpartition(".")[2] == name]

@@ -14,7 +14,7 @@ _SECONDS_TO_CLEAN_UP = 20  # Slurm kills after 30
 
 
 @contextmanager
-def leaving_in_time(message: str) -> Iterator[None]:
+def exiting_soon_after_sigterm(message: str) -> Iterator[None]:
     """Forces an exit soon after SIGTERM. A batch system also stops Ray, so cleanup could take a minute."""
     receiver, sender = socket.socketpair()
     sender.setblocking(False)

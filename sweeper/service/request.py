@@ -12,7 +12,7 @@ _FILE = "order.json"
 
 
 @dataclass(frozen=True)
-class Order:
+class JobRequest:
     verb: Literal["run", "status", "logs"]
     name: str
     home: str | None  # on the head
