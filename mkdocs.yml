@@ -37,12 +37,17 @@ nav:
   - Scaling up: [gpu.md, memory.md, cluster.md, slurm.md]
   - Reference:
       - reference/keys.md
+      - reference/rules.md
+      - reference/benchmarks.md
+      - reference/data-files.md
       - reference/methods.md
       - reference/metrics.md
       - reference/commands.md
+      - reference/results.md
+      - reference/models.md
       - reference/python.md
       - reference/hooks.md
-      - reference/data-files.md
-      - reference/results.md
+      - reference/own-code.md
+      - reference/storage.md
   - Evidence: [reproduction.md, thesis.md, checks.md, leaderboard.md, performance.md]
   - The project: [CHANGELOG.md, CONTRIBUTING.md, architecture.md]
