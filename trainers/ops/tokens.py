@@ -38,13 +38,13 @@ def pieces_of(rows: Tensor, vocabulary: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, len(rows), size))
 
 
-def in_pieces(function: OfRows, rows: Tensor, vocabulary: int) -> Tensor:
+def values_by_row(function: OfRows, rows: Tensor, vocabulary: int) -> Tensor:
     """Returns the function's value for each row, without ever holding the logits of all rows.
 
     A row's value must depend on that row alone. Its gradient is taken at once, and only scaled later.
     """
     if rows.requires_grad and torch.is_grad_enabled():
-        return _InPieces.apply(rows, function, vocabulary)  # type: ignore[no-any-return]
+        return _ValuesByRow.apply(rows, function, vocabulary)  # type: ignore[no-any-return]
     return torch.cat([function(rows[piece], piece) for piece in pieces_of(rows, vocabulary)])
 
 
@@ -59,7 +59,7 @@ def values_and_gradients(function: OfRows, rows: Tensor, vocabulary: int) -> tup
     return values, gradients
 
 
-class _InPieces(torch.autograd.Function):
+class _ValuesByRow(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, function: OfRows, vocabulary: int) -> Tensor:
         values, gradients = values_and_gradients(function, rows, vocabulary)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from trainers.draws import Draws
-from trainers.ops.tokens import OfRows, in_pieces, values_and_gradients
+from trainers.ops.tokens import OfRows, values_and_gradients, values_by_row
 from trainers.problems.base import FisherKind, Problem
 
 
@@ -124,7 +124,7 @@ class Generation(Problem):
 
     def _at_tokens(self, function: OfRows, vectors: Tensor, present: Tensor) -> Tensor:
         """Returns the function's value at each token that is present, and zero elsewhere."""
-        values = in_pieces(function, vectors[present], self._model.vocabulary)
+        values = values_by_row(function, vectors[present], self._model.vocabulary)
         return values.new_zeros(present.shape).masked_scatter(present, values)
 
     def _gradients(self, function: OfRows, outputs: Tensor) -> tuple[Tensor, Tensor]:
