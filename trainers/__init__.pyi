@@ -44,7 +44,7 @@ from .devices import (
 )
 from .diagnosis import Finding as Finding, examine as examine
 from .engine.budget import with_allowances as with_allowances
-from .engine.config import Config as Config, Run as Run
+from .engine.config import Config as Config, Run as Run, example_cost as example_cost
 from .engine.continuing import (
     Horizon as Horizon,
     obstacle_to_going_on as obstacle_to_going_on,
@@ -52,7 +52,6 @@ from .engine.continuing import (
 )
 from .engine.costs import (
     Footprint as Footprint,
-    example_cost as example_cost,
     examples_evaluated as examples_evaluated,
     footprint as footprint,
     is_faster_alone_on_a_gpu as is_faster_alone_on_a_gpu,

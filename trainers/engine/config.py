@@ -279,7 +279,7 @@ class Config:
         """Estimates the steps of an unmeasured budget. A step is three passes of two operations a weight."""
         if not train.flops or train.epochs or train.steps:
             return train
-        step = 6 * self.network(self.encoded_info(info)).multiplications * train.batch_size
+        step = 6 * example_cost(self, info) * train.batch_size
         return train.changed({"steps": max(int(train.flops / (step * self.method_class.relative_cost)), 1)})
 
     def steps(self, info: DatasetInfo, seed: int, tasks: int | None = None) -> int:
@@ -301,6 +301,14 @@ class Config:
             if benchmark.normalize is True:  # a pack has one set of moments
                 shared.append(benchmark.normalized_by(info, seed))
         return json.dumps(shared, sort_keys=True)
+
+
+def example_cost(config: Config, info: DatasetInfo) -> int:
+    """Returns the multiplications of one example's forward pass."""
+    network = config.network(config.encoded_info(info))
+    if isinstance(backbone := network.backbone, Pretrained):
+        return backbone.example_costs(info, config.train.batch_size).multiplications
+    return network.multiplications
 
 
 def heads_for(benchmark: Benchmark, info: DatasetInfo) -> Heads:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trainers.data.dataset import DatasetInfo
 from trainers.data.validation import held_out_size
-from trainers.engine.config import Config
+from trainers.engine.config import Config, example_cost
 from trainers.engine.pass_limits import pass_limits
 from trainers.engine.plain.method import PlainAdapter
 from trainers.engine.python_state import is_users_code
@@ -204,14 +204,6 @@ def _methods_activation_bytes(config: Config, network: Network) -> int:
 def _batch_size(config: Config) -> int:
     first: int = config.train.first_task.given().get("batch_size", 0)
     return max(config.train.batch_size, first)
-
-
-def example_cost(config: Config, info: DatasetInfo) -> int:
-    """Returns the multiplications of one example's forward pass."""
-    network = _network(config, info)
-    if isinstance(backbone := network.backbone, Pretrained):
-        return backbone.example_costs(info, config.train.batch_size).multiplications
-    return network.multiplications
 
 
 def step_cost(config: Config, info: DatasetInfo) -> float:

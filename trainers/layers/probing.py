@@ -82,8 +82,8 @@ def needs_whole_batch(layer: ModuleLayer, input_shape: Shape) -> bool:
     return not torch.allclose(first[:, 1], second[:, 1], atol=1e-6, equal_nan=True)
 
 
-def measured_costs(layer: ModuleLayer, input_shape: Shape, samples: Tensor | None = None) -> tuple[int, int]:
-    """Returns one example's numbers kept for the backward pass, and its multiplications in a forward pass."""
+def measured_costs(layer: ModuleLayer, samples: Tensor) -> tuple[int, int]:
+    """Returns one example's activations and multiplications, measured on two `samples`."""
     kept, multiplications = 0, 0
 
     def count(module: nn.Module, inputs: object, output: object) -> None:
@@ -99,7 +99,7 @@ def measured_costs(layer: ModuleLayer, input_shape: Shape, samples: Tensor | Non
         for module in layer.template.modules():
             if next(module.parameters(recurse=False), None) is not None:
                 hooks.enter_context(module.register_forward_hook(count))
-        _pass(layer, (sample_inputs(2, input_shape) if samples is None else samples)[None], training=False)
+        _pass(layer, samples[None], training=False)
     return kept // 2, multiplications // 2
 
 

@@ -73,7 +73,7 @@ class CustomBackbone(Backbone):
         self._call = f"{self.module_class.__name__}({input_shape}{given})"
         try:
             layer = FeatureLayer(self._build, input_shape)
-            layer.activations, layer.multiplications = measured_costs(layer, input_shape)
+            layer.activations, layer.multiplications = measured_costs(layer, sample_inputs(2, input_shape))
             # Faults are kept for `check_passes`, as stored weights must open in spite of them.
             self._fault = fault_in(layer, input_shape, [(False, 2), (True, 2), (False, 1)])
             self._fault_on_one = fault_in(layer, input_shape, [(True, 1)])

@@ -130,14 +130,11 @@ class Pretrained(Backbone):
         else:
             layer = _EncoderLayer(options)
             layer.stackable = options.frozen  # stacked, fine-tuned copies of so large a model are no faster
-        layer.activations, layer.multiplications = self.costs_of(layer, input_shape)
+        samples = options.encoder().samples(self._short_shape)
+        layer.activations, layer.multiplications = measured_costs(layer, samples)
         self.layers, self.activation_names = [layer], list(layer.submodules)
         self.width = self.feature_size = options.encoder().feature_size
         self._layer, self.stackable = layer, layer.stackable
-
-    def costs_of(self, layer: ModuleLayer, input_shape: Shape) -> tuple[int, int]:
-        """Returns the activations and multiplications of an image, or of a short text."""
-        return measured_costs(layer, self._short_shape)
 
     @classmethod
     def stored_options(cls, section: Mapping[str, Any]) -> Any:

@@ -55,6 +55,20 @@ def test_for_generation_it_follows_the_lengths_of_the_texts(tmp_path, kind, chan
         assert 0.5 < costs.run_bytes(run.config, info) / peak_of_a_step([run], dataset) < 2
 
 
+def test_the_estimated_steps_of_a_budget_follow_the_lengths_of_the_texts(tmp_path):
+    source, steps = language.save_model(tmp_path / "gpt2", limit=256), []
+    for times in (10, 30):
+        rows = [
+            row | {"prompt": "abc " * times + str(n), "answer": "de" * times}
+            for n, row in enumerate(language.rows())
+        ]
+        file = language.write_rows(tmp_path / f"{times}.jsonl", rows)
+        [run], _ = language.runs_and_data(file, source)
+        config = dataclasses.replace(run.config, train=run.config.train.changed({"flops": 1e12}))
+        steps.append(config.steps(Datasets(tmp_path).load(config.benchmark).info, seed=0))
+    assert 2.5 < steps[0] / steps[1] < 9  # between linear and quadratic in the length
+
+
 def test_stored_weights_hold_none_of_the_texts_that_estimates_use(tmp_path):
     file = language.write_rows(tmp_path / "rows.jsonl")
     runs, dataset = language.runs_and_data(file, "sweeper:random-gpt")

@@ -15,8 +15,6 @@ from trainers.data.dataset import DatasetInfo
 from trainers.layers.base import Forward, Shape
 from trainers.layers.blocks import Borrower
 from trainers.layers.example_costs import ExampleCosts, example_costs
-from trainers.layers.module import ModuleLayer
-from trainers.layers.probing import measured_costs
 from trainers.models.hub import ModelFiles
 from trainers.models.language.loading import load_language_model
 from trainers.models.language.model import LanguageModel, answers_in
@@ -63,15 +61,6 @@ class Generative(Pretrained):
         if fitted.lora and any(f".{head}".endswith(f".{each}") for each in fitted.lora.targets):
             raise OptionError("model.lora.targets", f"`{head}` is the output layer, which stays frozen")
         return fitted
-
-    def costs_of(self, layer: ModuleLayer, input_shape: Shape) -> tuple[int, int]:
-        """Measures a short example, and scales its costs to the length of the data's."""
-        model = self.options.encoder()
-        samples = model.samples(input_shape)
-        activations, multiplications = measured_costs(layer, input_shape, samples)
-        multiplications += model.defers_logits * model.head.weight.numel() * (samples.shape[1] // 3)
-        scale = input_shape[0] / samples.shape[1]
-        return round(scale * activations), round(scale * multiplications)
 
     def example_costs(self, info: DatasetInfo, batch_size: int, longest: bool = False) -> ExampleCosts:
         """Returns one example's costs.
