@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
-from pydantic import PrivateAttr, StrictInt, ValidationInfo, field_validator, model_validator
+from pydantic import PrivateAttr, StrictInt, ValidationInfo, WithJsonSchema, field_validator, model_validator
 
 from trainers.config.options import OptionError, Options, option, unknown
 from trainers.data.dataset import DataError, Label
@@ -54,6 +54,13 @@ if TYPE_CHECKING:
     Augment = bool | str
 else:  # so that the spec's schema lists them
     Augment = Literal[False, True, *_spellings()]
+
+
+# A spec may give the words in any order. The pattern also refuses `crop` together with `resized_crop`.
+_WORD = f" *({'|'.join(_AUGMENTATIONS)}) *"
+_ANY_ORDER = WithJsonSchema(
+    {"type": "string", "pattern": rf"^(?!(?=.*\bcrop).*resized_crop){_WORD}(\+{_WORD})*$"}
+)
 
 
 def augmentations_in(augment: bool | str) -> list[str]:
@@ -183,8 +190,8 @@ class BenchmarkKeys(Options):
     ignore: list[str] | None = option(None, "Columns, arrays, files or folders to leave out.")
     text: str | None = option(
         None,
-        "The column of texts, where there are several. In generation, plain text to predict whole."
-        "candidates.",
+        "The column of texts, where there are several. In generation, a column of plain text, of which "
+        "every token is predicted.",
         coerce_numbers_to_str=True,
     )
     prompt: str | None = option(
@@ -388,7 +395,7 @@ class BenchmarkKeys(Options):
         counts = given.get("classes_per_task") if isinstance(given, dict) else None
         return {"tasks": len(counts) or 1} | given if isinstance(counts, list) else given
 
-    @field_validator("augment", mode="before")
+    @field_validator("augment", mode="before", json_schema_input_type=Augment | Annotated[str, _ANY_ORDER])
     @classmethod
     def _augmentations(cls, value: Any) -> Any:
         """Normalises the spelling of `augment`, so that equal settings make one cell."""

@@ -1,5 +1,8 @@
 """Resized crops, brightness and Cutout, against torchvision."""
 
+from contextlib import nullcontext
+
+import jsonschema
 import numpy as np
 import pytest
 import torch
@@ -12,6 +15,7 @@ from tests.support.packs import CPU, digits, make_run
 from tests.support.pretended_device import pretended_device
 from trainers.config.options import OptionError
 from trainers.data.augmentation import crop_boxes, cut_out, resized_crops
+from trainers.data.benchmark import Benchmark
 from trainers.data.dataset import Dataset, Examples
 from trainers.engine.pack import Pack
 
@@ -79,6 +83,17 @@ def test_they_follow_the_runs_seed_in_any_pack_and_on_any_device():
 
 def test_brightness_leaves_the_crops_and_flips_as_they_were():
     assert torch.equal(fetched("crop+flip+brightness") > 0, fetched(True) > 0)
+
+
+@pytest.mark.parametrize(
+    "augment",
+    [True, "crop+flip", "flip + crop", "cutout+resized_crop", "flip+resized_crop+crop", "flip+", "flips"],
+)
+def test_the_schema_accepts_the_spellings_that_the_engine_does(augment):
+    given = {"dataset": "digits", "stream": "split", "scenario": "class", "tasks": 2, "augment": augment}
+    is_in_schema = jsonschema.Draft202012Validator(Benchmark.model_json_schema()).is_valid(given)
+    with nullcontext() if is_in_schema else pytest.raises(ValidationError):
+        Benchmark(**given)
 
 
 def test_spellings_and_refusals():
