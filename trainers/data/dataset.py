@@ -57,11 +57,11 @@ class DatasetInfo:
     target_names: tuple[str, ...] = ()
     # Only in a time stream, by period and class: how many of the training examples are validation data.
     validation_sizes: tuple[tuple[int, ...], ...] = ()
-    encoding: str = field(
-        default="", compare=False
-    )  # a table's encoding, as the JSON that `column_encoding` reads
+    encoding: str = field(default="", compare=False)  # a table's `column_encoding`, as JSON
     # For estimates of costs: training texts at equal steps from the shortest to the longest. Never stored.
     sample_texts: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # The examples are texts for `problem: generation`, as they were read. Never stored.
+    generates: bool = field(default=False, compare=False, repr=False)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "DatasetInfo":
@@ -109,6 +109,9 @@ class DatasetInfo:
         return len(self.shape) == 3
 
     def __str__(self) -> str:
+        if self.generates:
+            each = "prompts with answers" if self.target_names == ("answer",) else "texts"
+            return f"{sum(self.class_sizes):,} training {each}"
         outputs = f"{len(self.class_sizes)} classes"
         if self.target_names:
             outputs = f"{len(self.target_names)} target{'s' * (len(self.target_names) > 1)}"
@@ -225,6 +228,7 @@ class Dataset:
             by_group(groups.train[held_out], labels[held_out]) if groups and held_out is not None else (),
             self.encoding,
             evenly_by_length(inputs[:].tolist()) if inputs.dtype == object else (),
+            generates=bool(self.target_names) and self.train.targets is None,
         )
 
     def place_of(self, example: int) -> str:

@@ -47,6 +47,7 @@ def joined_info(infos: dict[str, DatasetInfo]) -> DatasetInfo:
         columns=first.columns,
         target_names=first.target_names,
         sample_texts=evenly_by_length([text for each in infos.values() for text in each.sample_texts]),
+        generates=first.generates,
     )
 
 

@@ -37,14 +37,14 @@ class Choices:
 
     @property
     def named_columns(self) -> set[str | None]:
-        """The columns to which the spec gives a role."""
+        """The columns to which the spec gives a role, by name or by default."""
+        has_prompts = self.generates and not self.text
         return {
             *self.labels,
             self.group,
             self.time,
             self.text,
-            self.prompt,
-            self.answer,
+            *((self.prompt or "prompt", self.answer or "answer") if has_prompts else ()),
             *self.features,
             *self.categorical,
             *self.ignore,
@@ -54,6 +54,11 @@ class Choices:
     def label(self) -> str | None:
         """The first label column, for problems that have only one."""
         return self.labels[0] if self.labels else None
+
+    @property
+    def fewest_columns(self) -> int:
+        """The number of columns that a table needs. Only plain text needs no label or answer."""
+        return 1 if self.generates and self.text else 2
 
     @property
     def has_classes(self) -> bool:

@@ -29,6 +29,7 @@ from trainers.importing import summary_of
 
 _EXAMPLES = 8  # the examples of each task on which a form is tested
 _TOLERANCE = 0.01  # a GPU may have scored the run in TF32
+_NOT_STORED = ("sample_texts", "generates")  # fields of `DatasetInfo`
 
 Scorer = Callable[[Tensor, int | None], Tensor]  # from one run's inputs and the task to its scores
 
@@ -39,7 +40,7 @@ def save_weights(pack: Pack, runs: Sequence[Run], dataset: Dataset, is_final: bo
     moments = pack.stream.benchmark.moments(dataset, runs[0].seed)
     outline = own_predict.Outline(dataset.info, moments, pack.problem.moments)
     common = {
-        "outline": {key: each for key, each in asdict(outline.info).items() if key != "sample_texts"},
+        "outline": {key: each for key, each in asdict(outline.info).items() if key not in _NOT_STORED},
         "peak": dataset.origin.peak if dataset.origin else dataset.peak,
         "moments": outline.moments,
         "target_moments": outline.target_moments,

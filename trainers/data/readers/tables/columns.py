@@ -89,8 +89,13 @@ class Columns:
             if choices.features and name not in choices.features:
                 raise DataError(f"`{name}` is in benchmark.categorical. Add it to benchmark.features too.")
         has_features = choices.features or choices.all_features or choices.categorical
-        if choices.text and (has_features or self.kinds[choices.text] != "text"):
+        if choices.text and has_features:
             raise DataError("benchmark.text takes one column of texts, in the place of benchmark.features.")
+        if choices.text and (kind := self.kinds[choices.text]) != "text":
+            found = "is empty" if kind == "empty" else f"holds {kind}"
+            raise DataError(
+                f"benchmark.text takes one column of texts, but `{choices.text}` of {path} {found}."
+            )
 
     def _without_data(self, split: str | None) -> dict[str, str]:
         choices, index, reasons = self._choices, self.first.declared_index(), {}

@@ -63,7 +63,7 @@ def read_delimited(path: Path, choices: Choices, spool: Spool) -> Rows:
         preamble = _PREAMBLE.match(text)
         assert preamble
         text, first_line = text[preamble.end() :], len(preamble[0].splitlines()) + 1
-        dialect = _dialect(path, text, None if choices.quote == "none" else choices.quote or '"')
+        dialect = _dialect(path, text, choices)
         try:
             return _stored(path, _pieces(file, text, first_line, dialect, choices), dialect, choices, spool)
         except pa.ArrowException as error:
@@ -109,7 +109,7 @@ def _stored(path: Path, pieces: Iterator[Piece], dialect: Dialect, choices: Choi
     places = sorted(used)
     names = list(map(str, places))
     if choices.header is not False:
-        names = column_names(path, [first[0][place] for place in places], first[1], bool(choices.header))
+        names = column_names(path, [first[0][place] for place in places], first[1], choices)
     require_distinct(names, path)
     cells.rename(dict(zip(map(str, places), names, strict=True)))
     schema = pa.schema([(name, pa.string()) for name in names])
@@ -125,21 +125,22 @@ def _are_headers(columns: list[Any], header: list[Any]) -> NDArray[np.bool_]:
     return alike
 
 
-def _dialect(path: Path, text: str, quote: str | None) -> Dialect:
+def _dialect(path: Path, text: str, choices: Choices) -> Dialect:
     """Detects the delimiter: the one that splits the first line into the most columns."""
     if not text.strip():
         raise DataError(f"{path} holds no rows.")
+    quote = None if choices.quote == "none" else choices.quote or '"'
     widths = {each: len(Dialect(each, quote).first_row(text)[0]) for each in _DELIMITERS}
-    if path.name.lower().endswith((".tsv", ".tsv.gz", ".tab")) and widths["\t"] > 1:
+    if path.name.lower().endswith((".tsv", ".tsv.gz", ".tab")) and widths["\t"] >= choices.fewest_columns:
         return Dialect("\t", quote)  # however many commas a text in its first line has
     most = max(widths.values())
     best = [each for each in widths if widths[each] == most]
-    if most == 1:
+    if most < choices.fewest_columns:
         raise DataError(
             f"{path} begins with {text[:60].splitlines()[0]!r}, which is one column. {FIRST_LINE}, separated "
             "by commas, semicolons or tabs. Remove any title or comment above it."
         )
-    if len(best) > 1:
+    if most > 1 and len(best) > 1:
         rivals = " or ".join(_DELIMITERS[each] for each in best)
         raise DataError(f"It is unclear whether {rivals} separate the columns of {path}. Quote their names.")
     return Dialect(best[0], quote)

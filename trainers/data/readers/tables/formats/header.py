@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trainers.data.dataset import DataError
+from trainers.data.readers.choices import Choices
 from trainers.data.readers.tables.formats import numerals
 
 FIRST_LINE = "The first line must name the columns"
@@ -16,20 +17,20 @@ _SAMPLED_ROWS = 10_000
 _FEWEST_FREE_TEXTS = 10  # fewer labels than this can all differ by chance
 
 
-def column_names(path: Path, columns: list[Any], examples: NDArray[np.bool_], is_sure: bool) -> list[str]:
-    """Returns the names in the columns' first row. `is_sure` says that the spec calls that row a header."""
+def column_names(path: Path, columns: list[Any], examples: NDArray[np.bool_], choices: Choices) -> list[str]:
+    """Returns the names in the columns' first row. `examples` marks the rows that hold data."""
     names = [unicodedata.normalize("NFC", column[0].as_py()) for column in columns]
     rows = np.flatnonzero(examples)
     rows = rows[:: len(rows) // _SAMPLED_ROWS + 1]
     counted = names == list(map(str, range(len(names))))  # as pandas names columns by default
-    if not (is_sure or counted) and len(rows) and _is_an_example(names, columns, rows):
+    if not (choices.header or counted) and len(rows) and _is_an_example(names, columns, rows):
         raise DataError(
             f"{path} begins with an example, and not with the columns' names. Set `benchmark.header: false` "
             "to call the columns by their numbers, from 0. If that line does name them, set it to `true`."
         )
     # pandas and R leave the index, which comes first, without a name.
     first_named = next((place for place, name in enumerate(names) if name), 0)
-    if "" in names[first_named:] or len(names) < 2:
+    if "" in names[first_named:] or len(names) < choices.fewest_columns:
         raise DataError(
             f"{path} has a column without a name. {FIRST_LINE}, all of them. Remove any title above it or, "
             "if the file has no such line, set `benchmark.header: false`."
