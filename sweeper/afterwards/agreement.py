@@ -3,26 +3,21 @@
 from collections.abc import Callable
 
 from sweeper.errors import BadInput
-from sweeper.metrics import matrix_of
+from sweeper.metrics import first_metric, matrix_of
 from sweeper.store.entries import RunEntry
 from sweeper.store.results import Evaluated
-from trainers import ALWAYS, BUILT_IN, Row, problem_of
+from trainers import BUILT_IN, Row
 
 _EQUAL = 1e-4  # relative, for metrics that vary smoothly with the scores
 # A loaded model sums in another order than a pack, which can flip near ties. Low precision flips more.
 _ROUNDING, _COARSE_ROUNDING = 0.002, 0.01
 
 
-def checked_metric(run: RunEntry) -> str:
-    """Returns the metric that every run of this problem has, in any release."""
-    return ALWAYS[problem_of(run.params)][0]
-
-
 def require_agreement(
     run: RunEntry, split: Evaluated, after_task: int, row: Row | None, warn: Callable[[str], None]
 ) -> None:
-    """Raises if the loaded model's row of `checked_metric` differs from the run's. Rounding only warns."""
-    scores, metric = run.record and run.record[split], BUILT_IN[checked_metric(run)]
+    """Raises if the loaded model's row of the first metric differs from the run's. Rounding only warns."""
+    scores, metric = run.record and run.record[split], BUILT_IN[first_metric(run.params)]
     assert scores
     whose = f"weights of cell {run.cell}, seed {run.seed},"
     if row is None:

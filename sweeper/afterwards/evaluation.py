@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sweeper.afterwards.agreement import checked_metric, require_agreement
+from sweeper.afterwards.agreement import require_agreement
 from sweeper.afterwards.inputs import SameData, unchanged_code
 from sweeper.afterwards.weights import model_of, weights_after
 from sweeper.errors import BadInput
 from sweeper.folders import PathArgument
+from sweeper.metrics import first_metric
 from sweeper.spec.code import METRIC, Code
 from sweeper.spec.metric_checks import order_for_average_precision
 from sweeper.spec.metric_names import check_metrics
@@ -148,7 +149,7 @@ def _measure(
         for split in SPLITS if not model.cannot_be_scored else ():
             if scores := amendment.record[split]:
                 found = rescorer.evaluate(model, split, metrics)
-                row = found.rows[checked_metric(run)] if found else None
+                row = found.rows[first_metric(run.params)] if found else None
                 require_agreement(run, split, task, row, lambda line: note(f"warning: {line}"))
                 assert found
                 fill_in(scores, task, found.rows)

@@ -8,12 +8,13 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from sweeper.afterwards.agreement import checked_metric, require_agreement
+from sweeper.afterwards.agreement import require_agreement
 from sweeper.afterwards.inputs import SameData, unchanged_code
 from sweeper.afterwards.weights import model_of
 from sweeper.errors import BadInput
 from sweeper.folders import PathArgument
 from sweeper.lookup import Readable
+from sweeper.metrics import first_metric
 from sweeper.store.entries import RunEntry
 from sweeper.store.kept import final_scores
 from sweeper.store.results import SPLITS, Evaluated
@@ -63,8 +64,8 @@ def _answers(run: RunEntry, data: SameData, model: TrainedModel, split: Split) -
         raise BadInput(f"The winner of cell {run.cell} cannot predict: {model.cannot_be_scored}.")
     rescorer, dataset = data.rescorer(run), data.as_read(run)
     checked: Evaluated = "test" if split == "train" else split
-    found = rescorer.evaluate(model, checked, [checked_metric(run)])
-    row = found.rows[checked_metric(run)] if found else None
+    found = rescorer.evaluate(model, checked, [first_metric(run.params)])
+    row = found.rows[first_metric(run.params)] if found else None
     require_agreement(run, checked, model.tasks_learned - 1, row, warnings.warn)
     examples, tables = dataset.test if split == "test" else dataset.train, []
     for task, (rows, answered) in enumerate(rescorer.answers(model, split)):
@@ -96,7 +97,9 @@ def _row(run: RunEntry, found: FinalScores) -> Row:
     row: Row = [None] * len(found.labels)
     for each in found.tasks:
         scores, targets = torch.tensor(each.scores)[None], torch.tensor(each.targets)[None]
-        [row[each.task]] = values_of(checked_metric(run), Scored(found.problem, scores, targets, [each.size]))
+        [row[each.task]] = values_of(
+            first_metric(run.params), Scored(found.problem, scores, targets, [each.size])
+        )
     return row
 
 

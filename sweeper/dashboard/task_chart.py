@@ -13,12 +13,12 @@ from jinja2 import Environment, Template
 from matplotlib import colormaps, colors
 from matplotlib.ticker import MaxNLocator
 
-from sweeper.metrics import describe, matrix_of
+from sweeper.metrics import describe, first_metric, matrix_of
 from sweeper.reporting.curves import curve_row
 from sweeper.reporting.words import axis_title
 from sweeper.store.entries import RunEntry
 from sweeper.store.mlflow_layout import CURVES_FILE, TASKS_FILE
-from trainers import ALWAYS, Metric, Row, problem_of
+from trainers import Metric, Row
 
 # Ten strong colours, then their pale forms.
 COLOURS = [colors.to_hex(colormaps["tab20"](index)) for index in (*range(0, 20, 2), *range(1, 20, 2))]
@@ -43,7 +43,7 @@ class _Axis:
 def chart_files(run: RunEntry, title: str) -> Iterator[tuple[str, str]]:
     """Yields the name and the text of each chart of a run: by task, and by step if it has learning curves."""
     assert run.record
-    scores, name = run.record["test"], ALWAYS[problem_of(run.params)][0]
+    scores, name = run.record["test"], first_metric(run.params)
     metric, tasks = describe(name, scores.get("users_metrics")), len(scores["initial"])
     by_task = list(enumerate(matrix_of(scores, name) or []))
     yield TASKS_FILE, _chart(title, metric, tasks, "after learning task", by_task)

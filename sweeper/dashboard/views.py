@@ -8,6 +8,7 @@ from search_spaces.tuning import tuned_axes, tuned_key
 from sweeper.dashboard.links import CELLS_WITH_VIEWS, runs_filter, view_key
 from sweeper.dashboard.mlflow_private import CREATED_COLUMN
 from sweeper.dashboard.table import CellTable
+from sweeper.metrics import first_metric
 from sweeper.reporting.standings import Standing
 from sweeper.store.mlflow_layout import (
     CELL_KIND,
@@ -25,7 +26,6 @@ from sweeper.store.mlflow_layout import (
     task_key,
 )
 from sweeper.store.results import Results
-from trainers import ALWAYS, problem_of
 
 State = dict[str, Any]
 
@@ -88,7 +88,7 @@ def runs_views(experiments: ExperimentIds, table: CellTable) -> dict[str, str]:
     views = {view: _saved(name + guest, state) for view, (name, state) in listed.items()}
     # These views have no name, so only a link opens them. MLflow's menu would show them without charts.
     if run := table.best_run():
-        metric, tasks = ALWAYS[problem_of(run.params)][0], range(min(run.tasks_learned, _MOST_TASKS))
+        metric, tasks = first_metric(run.params), range(min(run.tasks_learned, _MOST_TASKS))
         one = of(cell=run.cell, trial=run.trial, seed=run.seed, phase=run.phase)
         keys = [task_key("test", metric, task) for task in tasks]
         views["tasks"] = json.dumps(one | _charts(keys, lead, columns=3))

@@ -9,6 +9,7 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
+from sweeper.reporting.words import counted
 from sweeper.scheduling.progress import Progress
 from sweeper.stderr import STDERR
 
@@ -62,7 +63,7 @@ class Display:
 
     def announce(self, name: str, cells: int, progress: Progress) -> None:
         done = f", {progress.ended.total()} of them already finished" if progress.ended else ""
-        self.note(f"{name}: {_counted(cells, 'cell')}, {_counted(progress.planned, 'run')}{done}")
+        self.note(f"{name}: {counted(cells, 'cell')}, {counted(progress.planned, 'run')}{done}")
 
     def stage(self, text: str) -> None:
         self._bar.update(self._task, description=text)
@@ -83,7 +84,3 @@ def _status(progress: Progress) -> str:
     if (left := progress.seconds_left) is not None:
         parts.append(f"about {timedelta(seconds=round(left))} left")
     return ", ".join(parts)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

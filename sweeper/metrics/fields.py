@@ -135,6 +135,16 @@ def fields_of(metrics: Iterable[str]) -> list[str]:
     return list(dict.fromkeys([*METRICS, *(name + ending for name in metrics for ending in SUMMARIES)]))
 
 
+def first_metric(params: Mapping[str, Any]) -> str:
+    """Returns the first metric of a run's problem, such as `acc`. Every run has it, in any release."""
+    return ALWAYS[problem_of(params)][0]
+
+
+def field_of(metric: str, summary: str) -> str:
+    """Returns the usual name of a metric's summary: `auroc_bwt`, but `bwt` for accuracy."""
+    return next((name for name, long in _SYNONYMS.items() if long == metric + summary), metric + summary)
+
+
 def split_field(field: str, users: Collection[str] = ()) -> tuple[str, str] | None:
     """Returns the metric and the summary, as ("auroc", "_bwt"), or None for any other kind of name."""
     field = _SYNONYMS.get(field, field)
@@ -157,7 +167,7 @@ def describe(field: str, users: UsersMetrics | None = None) -> Metric:
 def headline_metric(params: Iterable[Mapping[str, Any]]) -> str:
     """Returns the field by which runs with these settings are ranked, unless another is asked for."""
     runs = list(params)
-    first = ALWAYS[problem_of(runs[0] if runs else {})][0]
+    first = first_metric(runs[0] if runs else {})
     if any(each.get("train.evaluate") == "current" for each in runs):
-        return "learning_acc" if first == "acc" else f"{first}_learning"
+        return field_of(first, "_learning")
     return first

@@ -14,7 +14,7 @@ from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from sweeper.dashboard.notes import is_outdated_run_note, run_note
 from sweeper.dashboard.task_chart import chart_files
-from sweeper.metrics import JOINT_METRICS, matrix_of
+from sweeper.metrics import JOINT_METRICS, first_metric, matrix_of
 from sweeper.mirror.artifacts import matrix_file, write_artifacts
 from sweeper.mirror.experiment import Experiments, adding_files, files_at, tagged_runs
 from sweeper.mirror.series import detailed_metrics, log_points, logs_of, score_points
@@ -32,7 +32,6 @@ from sweeper.store.mlflow_layout import (
 )
 from sweeper.store.naming import run_name
 from sweeper.store.results import SPLITS, Results
-from trainers import ALWAYS, problem_of
 
 # The first release's copies lack this tag, and the series that came with it.
 _LOGGED_TAG = "sweeper.logged"
@@ -270,12 +269,8 @@ def _has_as_many_logs(run: RunEntry, copy: _Copy) -> bool:
 
 
 def _digest(run: RunEntry, rows: int) -> str:
-    matrix = run.record and (matrix_of(run.record["test"], _first_metric(run.params)) or [])[:rows]
+    matrix = run.record and (matrix_of(run.record["test"], first_metric(run.params)) or [])[:rows]
     return f"{zlib.crc32(repr(matrix).encode()):x}"
-
-
-def _first_metric(params: Mapping[str, object]) -> str:
-    return ALWAYS[problem_of(params)][0]
 
 
 def _logs_digest(run: RunEntry, counts: Mapping[str, int]) -> str:
@@ -299,7 +294,7 @@ def _read_copy(run: Run, folder: SweepFolder) -> _Copy:
     copy.revision, copy.rows = int(revision), int(rows)
     if _LOGGED_TAG in tags:
         copy.logged, copy.logs_digest = json.loads(tags[_LOGGED_TAG])
-    first_table = f"{matrix_file('test', _first_metric(run.data.params))}.json"
+    first_table = f"{matrix_file('test', first_metric(run.data.params))}.json"
     has_files = copy.rows and tags.get("state") not in UNFINISHED
     copy.has_gaps = _LOGGED_TAG not in tags or bool(has_files and _lacks(copy, folder, first_table))
     if is_outdated_run_note(tags.get(NOTE_TAG, "")):

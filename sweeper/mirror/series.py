@@ -4,14 +4,14 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from sweeper.metrics import matrix_of, metrics_in
+from sweeper.metrics import first_metric, matrix_of, metrics_in
 from sweeper.reporting.curves import curve_row, progress
 from sweeper.reporting.headlines import is_shown
 from sweeper.store.entries import RunEntry
 from sweeper.store.mlflow_layout import field_key, log_key, progress_key, task_key
 from sweeper.store.results import SPLITS, Evaluated, own_metrics
 from sweeper.store.selection import costs_of
-from trainers import ALWAYS, DOMINANT_SHARE, LogPoint, Row, problem_of
+from trainers import DOMINANT_SHARE, LogPoint, Row
 
 
 class Point(NamedTuple):
@@ -54,7 +54,7 @@ def score_points(run: RunEntry, first_row: int, asked_for: Collection[str] = ())
             for metric in detailed_metrics(run, asked_for)
             for step, row in enumerate((matrix_of(scores, metric) or [])[first_row:], first_row)
         ]
-        first = ALWAYS[problem_of(run.params)][0]
+        first = first_metric(run.params)
         curve = [point for point in scores["curve"] or [] if point["task"] >= first_row]
         rows += [(f"{split}_curve", first, point["step"], curve_row(point, first)) for point in curve]
         for group, metric, step, row in rows:

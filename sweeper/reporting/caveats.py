@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from search_spaces.tuning import count_points, tuned_key
-from sweeper.metrics import matrix_of, metrics_in, split_field
+from sweeper.metrics import field_of, matrix_of, metrics_in, split_field
 from sweeper.reporting.contests import benchmarks, contests
 from sweeper.reporting.estimates import Estimate
-from sweeper.reporting.headlines import ambiguous_metrics, field_of, headline_of, serves
+from sweeper.reporting.headlines import ambiguous_metrics, headline_of, serves
 from sweeper.reporting.ranking import tuned_for
 from sweeper.reporting.standings import (
     LOST_MARK,

@@ -4,11 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
 from sweeper.errors import BadInput
-from sweeper.metrics import COSTS, split_field
+from sweeper.metrics import COSTS, field_of, split_field
 from sweeper.reporting.contests import Contest, benchmarks
 from sweeper.reporting.costs import COST_MARKS
 from sweeper.reporting.estimates import Estimate, decimals_of
-from sweeper.reporting.headlines import field_of
 from sweeper.reporting.standings import UNDEFINED_MARK, Standing, by_headline, describe_among
 from sweeper.reporting.words import joined
 from sweeper.store.results import Evaluated, Sweeps, by_name

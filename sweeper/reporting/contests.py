@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from sweeper.reporting.ranking import can_be_ranked, top_ranked, without_bounds
-from sweeper.reporting.standings import Standing, axes_of
+from sweeper.reporting.standings import Standing, axes_of, by_benchmark
 
 PartialSpot = tuple[str | None, ...]  # a cell's values on some axes, with None where it has no value
 
@@ -36,10 +36,7 @@ class Contest:
 
 def benchmarks(cells: list[Standing]) -> list[list[Standing]]:
     """Groups the cells by their benchmark and its data."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[cell.benchmark_name].append(cell)
-    return list(groups.values())
+    return list(by_benchmark(cells).values())
 
 
 def contests(cells: list[Standing]) -> list[Contest]:

@@ -4,16 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from sweeper.metrics import METRICS, headline_metric, split_field
+from sweeper.metrics import METRICS, field_of, headline_metric, split_field
 from sweeper.store.results import Results
 from trainers import ALWAYS, ON_REQUEST, problem_of
-
-_ACCURACY_FIELDS = {"acc_bwt": "bwt", "acc_learning": "learning_acc", "acc_incremental": "incremental_acc"}
-
-
-def field_of(metric: str, summary: str) -> str:
-    """Returns the usual name of a metric's summary: `auroc_bwt`, but `bwt` for accuracy."""
-    return _ACCURACY_FIELDS.get(metric + summary, metric + summary)
 
 
 def headline_of(problem: str, sweeps: Collection[Results], ahead: bool = False) -> str:

@@ -5,21 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sweeper.errors import BadInput
-from sweeper.metrics import COSTS, split_field
+from sweeper.metrics import COSTS, field_of, split_field
 from sweeper.reporting.caveats import notes
 from sweeper.reporting.columns import Marker, check_field, column
 from sweeper.reporting.contests import Contest, benchmarks, contests
 from sweeper.reporting.costs import COST_MARKS, costs_text, in_units
 from sweeper.reporting.estimates import Estimate
-from sweeper.reporting.headlines import field_of
 from sweeper.reporting.layout import Layout, Spot, lay_out
 from sweeper.reporting.legends import settings_text
 from sweeper.reporting.ranking import can_be_ranked, without_bounds
-from sweeper.reporting.standings import Standing, describe_among, standings
+from sweeper.reporting.standings import Standing, describe_among
 from sweeper.reporting.tables import Amount, Table, best_means, cells_caption, constant_keys, side_texts
 from sweeper.reporting.verdicts.ranks import RANKS_TEXT, mean_ranks
 from sweeper.reporting.words import joined, listed
-from sweeper.store.results import Sweeps
 
 ALL_COSTS = "costs"  # as a metric's name
 
@@ -30,10 +28,6 @@ Names = str | Sequence[str] | None  # one name, or several; each may hold severa
 class _Column:
     titles: list[str]  # from the top down
     values: list[Any]
-
-
-def pivot_table(sweeps: Sweeps, rows: Names, columns: Names, metrics: Names) -> Table:
-    return pivot_of(standings(sweeps), rows, columns, metrics)
 
 
 def overview(cells: list[Standing], marker: Marker | None = None) -> Table | None:

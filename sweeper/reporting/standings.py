@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from search_spaces.tuning import tuned_key
 from sweeper.errors import BadInput
-from sweeper.metrics import COSTS, describe, split_field, undefined_count
+from sweeper.metrics import COSTS, describe, field_of, split_field, undefined_count
 from sweeper.reporting.benchmark_names import (
     BENCHMARK,
-    benchmark_settings,
     defines_benchmark,
 )
-from sweeper.reporting.headlines import field_of, headline_of, is_shown, looks_ahead, serves
+from sweeper.reporting.headlines import headline_of, is_shown, looks_ahead, serves
 from sweeper.reporting.placing import Place, places
 from sweeper.reporting.rows import JsonRow, cell_row
 from sweeper.reporting.words import setting_words, value_words
@@ -267,10 +266,6 @@ class Standing:
         """Whether all its runs so far learned fewer tasks, or other data, than the benchmark has."""
         return bool(self.winner and self.winner.searched_a_proxy and not self.winner.confirming)
 
-    @cached_property
-    def benchmark(self) -> dict[str, Any]:
-        return benchmark_settings(self.settings)
-
 
 def standings(sweeps: Sweeps, over: Collection[str] = ()) -> list[Standing]:
     """Returns every cell, with a figure or without. The keys in `over` neither place nor name a cell."""
@@ -343,6 +338,14 @@ def describe_among(cells: Iterable[Standing], field: str) -> Metric:
     """Returns the label, direction and format of a field, which only some cells' sweeps may have."""
     having = next((cell.results for cell in cells if field in cell.results.fields), None)
     return having.describe(field) if having else describe(field)
+
+
+def by_benchmark(cells: Iterable[Standing]) -> dict[str, list[Standing]]:
+    """Groups the cells by the short name of their benchmark."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.benchmark_name].append(cell)
+    return groups
 
 
 def by_headline(cells: Iterable[Standing]) -> list[list[Standing]]:

@@ -15,9 +15,9 @@ def setting_words(key: str, among: Collection[str] = ()) -> str:
     return " ".join(_SETTINGS.get(word, word) for word in words if word)
 
 
-def value_words(key: str, text: str, among: Collection[str] = (), words: str = "") -> str:
+def value_words(key: str, text: str, words: str = "") -> str:
     """Returns words such as "width 16" or "class scenario". `words` replaces those for the key."""
-    words, text = words or setting_words(key, among), "none" if text == "null" else text
+    words, text = words or setting_words(key), "none" if text == "null" else text
     if key in ("benchmark.scenario", "benchmark.stream"):
         return f"{text} {words}"
     return switch_words(words, text) or f"{words} {text}"

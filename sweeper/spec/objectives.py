@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweeper.metrics import COSTS, split_field
+from sweeper.metrics import COSTS, field_of, split_field
 from sweeper.spec.settings import Search
 from trainers import ALWAYS, DOMINANT_SHARE, ON_REQUEST, Config, DatasetInfo, largest_class_share
 
@@ -55,7 +55,7 @@ def _undefined(objective: str, users: Sequence[str], cell: TunedCell) -> str | N
         return f"{problem} has no {objective}. Its metrics are {', '.join(has)}"
     if cell.current_only and summary != "_learning":
         lacking = "the next task" if looks_ahead else "the earlier tasks"
-        instead = "learning_acc" if metric == "acc" else f"{metric}_learning"
+        instead = field_of(metric, "_learning")
         return f"{objective} needs {lacking}, which `train.evaluate: current` leaves out. Use {instead}"
     if cell.tasks == 1 and (looks_ahead or summary == "_bwt" or objective in ("forgetting", "min_acc")):
         return f"{objective} is undefined for a single task. Choose another"

@@ -6,6 +6,8 @@ from contextlib import redirect_stdout
 
 from sweeper.cli import app
 from sweeper.lookup import read_sweeps
+from sweeper.reporting.pivot import pivot_of
+from sweeper.reporting.standings import standings
 from sweeper.store.home import Home
 
 
@@ -21,3 +23,7 @@ def rows_of(*arguments):
 
 def read(home, names):
     return read_sweeps(Home(home), names)
+
+
+def pivot_table(sweeps, rows, columns, metrics):
+    return pivot_of(standings(sweeps), rows, columns, metrics)

@@ -9,12 +9,12 @@ from itertools import chain
 import matplotlib.style
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from sweeper.metrics import field_of
 from sweeper.reporting.figures import compared, examples, learning, pareto, progress, searches, tuning
 from sweeper.reporting.figures.canvas import STYLE, Plot
 from sweeper.reporting.figures.labels import check_formulas
 from sweeper.reporting.figures.palette import Palette
 from sweeper.reporting.figures.ranking import ranking
-from sweeper.reporting.headlines import field_of
 from sweeper.reporting.standings import Standing, by_headline
 
 

@@ -11,13 +11,13 @@ from sweeper.errors import BadInput
 from sweeper.reporting.examples import class_accuracies, confusion, errors_by_task, label_f1
 from sweeper.reporting.figures import canvas
 from sweeper.reporting.figures.canvas import COLOURS, COLUMN_WIDTH, TEXT_WIDTH, Plot
-from sweeper.reporting.figures.grouping import benchmark_heading, by_benchmark
+from sweeper.reporting.figures.grouping import benchmark_heading
 from sweeper.reporting.figures.labels import fitted, inches_of, wrapped
 from sweeper.reporting.figures.periods import label_tasks, task_word
 from sweeper.reporting.figures.scales import PERCENT, exploded
 from sweeper.reporting.figures.sheet import Sheet, Trace
 from sweeper.reporting.figures.subset import some_benchmarks, some_cells
-from sweeper.reporting.standings import Standing, by_headline
+from sweeper.reporting.standings import Standing, by_benchmark, by_headline
 from sweeper.reporting.words import listed
 from trainers import BUILT_IN, FinalScores
 

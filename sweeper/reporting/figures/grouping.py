@@ -12,14 +12,6 @@ from sweeper.store.selection import outcomes
 AxisValues = dict[str, list[Any]]  # by the axis's key
 
 
-def by_benchmark(cells: Iterable[Standing]) -> dict[str, list[Standing]]:
-    """Groups the cells by the short name of their benchmark."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[cell.benchmark_name].append(cell)
-    return groups
-
-
 def benchmark_heading(cell: Standing) -> str:
     """Returns the name of the cell's benchmark, or nothing where the report has only that benchmark."""
     return cell.benchmark_name if cell.name != cell.name_in_benchmark else ""

@@ -14,12 +14,12 @@ from sweeper.reporting.curves import Curve, mean_curve, mean_of_defined
 from sweeper.reporting.estimates import decimals_of
 from sweeper.reporting.figures import canvas
 from sweeper.reporting.figures.canvas import Plot
-from sweeper.reporting.figures.grouping import benchmark_heading, by_benchmark, over_seeds
+from sweeper.reporting.figures.grouping import benchmark_heading, over_seeds
 from sweeper.reporting.figures.periods import is_timed, label_tasks, task_word
 from sweeper.reporting.figures.scales import PERCENT, Scale
 from sweeper.reporting.figures.sheet import Sheet, Trace
 from sweeper.reporting.figures.subset import some_cells
-from sweeper.reporting.standings import Standing
+from sweeper.reporting.standings import Standing, by_benchmark
 from sweeper.reporting.words import axis_title, direction, listed
 from trainers import ALWAYS, Metric
 

@@ -13,11 +13,11 @@ from sweeper.metrics import COSTS
 from sweeper.reporting.caveats import where_tuned
 from sweeper.reporting.figures import canvas
 from sweeper.reporting.figures.canvas import COLUMN_WIDTH, TEXT_WIDTH, Plot
-from sweeper.reporting.figures.grouping import benchmark_heading, by_benchmark, ended_trials, objective_value
+from sweeper.reporting.figures.grouping import benchmark_heading, ended_trials, objective_value
 from sweeper.reporting.figures.palette import Palette, Style
 from sweeper.reporting.figures.sheet import Sheet, Trace
 from sweeper.reporting.figures.subset import across_benchmarks, some_benchmarks
-from sweeper.reporting.standings import Standing
+from sweeper.reporting.standings import Standing, by_benchmark
 from sweeper.reporting.words import axis_title, direction, joined, listed
 from sweeper.store.naming import value_text
 

@@ -14,13 +14,13 @@ from sweeper.reporting.contests import Contest, contests
 from sweeper.reporting.curves import mean_curve, mean_of_defined, progress, task_ends
 from sweeper.reporting.figures import canvas
 from sweeper.reporting.figures.canvas import Plot
-from sweeper.reporting.figures.grouping import benchmark_heading, by_benchmark, has_value, over_seeds
+from sweeper.reporting.figures.grouping import benchmark_heading, has_value, over_seeds
 from sweeper.reporting.figures.palette import Palette, Style
 from sweeper.reporting.figures.periods import is_timed, label_tasks, task_word
 from sweeper.reporting.figures.scales import exploded
 from sweeper.reporting.figures.sheet import Sheet, Trace
 from sweeper.reporting.figures.subset import across_benchmarks, of_each_benchmark
-from sweeper.reporting.standings import Standing, axes_of, benchmark_axes, is_name
+from sweeper.reporting.standings import Standing, axes_of, benchmark_axes, by_benchmark, is_name
 from sweeper.reporting.words import direction, listed, percent_sign
 from trainers import BUILT_IN, Metric
 

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sweeper.reporting.figures.canvas import COLOURS, COLUMN_WIDTH, TEXT_WIDTH, Plot
-from sweeper.reporting.figures.grouping import benchmark_heading, by_benchmark, has_value, shown_value
+from sweeper.reporting.figures.grouping import benchmark_heading, has_value, shown_value
 from sweeper.reporting.figures.labels import inches_of
 from sweeper.reporting.figures.palette import Palette
 from sweeper.reporting.figures.sheet import Sheet, Trace
 from sweeper.reporting.figures.subset import some_cells
-from sweeper.reporting.standings import Standing, headline_words
+from sweeper.reporting.standings import Standing, by_benchmark, headline_words
 from sweeper.reporting.words import axis_title, direction
 
 _MOST_CELLS, _MOST_WITH_LONG_NAMES = 30, 20

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Generic, TypeVar
 
-from sweeper.reporting.figures.grouping import are_numbers, by_benchmark
-from sweeper.reporting.standings import Standing, axes_of, benchmark_axes, is_name
+from sweeper.reporting.figures.grouping import are_numbers
+from sweeper.reporting.standings import Standing, axes_of, benchmark_axes, by_benchmark, is_name
 from sweeper.reporting.words import listed
 
 Item = TypeVar("Item", bound=Hashable)  # a cell, a line or a panel

@@ -11,10 +11,10 @@ from sweeper.dashboard.views import table_views
 from sweeper.lookup import find_sweep, read_results
 from sweeper.mirror.series import score_points
 from sweeper.reporting.page import render_page
-from sweeper.reporting.pivot import pivot_table
 from sweeper.reporting.tables import cells_table
 from sweeper.store.home import Home
 from tests.support.packs import CPU, digits, make_run
+from tests.support.reading import pivot_table
 from tests.support.sweeps import SMALL, finished
 from trainers.engine import evaluation
 from trainers.engine.costs import examples_evaluated

@@ -14,7 +14,6 @@ from sweeper.reporting.examples import class_accuracies, confusion
 from sweeper.reporting.figures import plots
 from sweeper.reporting.latex import as_latex
 from sweeper.reporting.page import render_page
-from sweeper.reporting.pivot import pivot_table
 from sweeper.reporting.standings import standings
 from sweeper.reporting.tables import Table, cells_table
 from sweeper.reporting.verdicts.differences import differences
@@ -22,7 +21,7 @@ from sweeper.reporting.verdicts.pairing import with_best_rivals
 from sweeper.store.home import Home
 from sweeper.store.kept import SCORES_FILE
 from tests.support.mirrors import Seen, file_of, mirror, new_home
-from tests.support.reading import output, read, rows_of
+from tests.support.reading import output, pivot_table, read, rows_of
 from tests.support.sweeps import finished
 from trainers.files.final_scores import FinalScores, TaskScores
 from trainers.metrics.catalog import BUILT_IN

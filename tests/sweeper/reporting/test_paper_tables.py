@@ -15,12 +15,11 @@ from sweeper.reporting.costs import in_units
 from sweeper.reporting.estimates import Estimate
 from sweeper.reporting.latex import as_latex
 from sweeper.reporting.page import render_page
-from sweeper.reporting.pivot import pivot_table
 from sweeper.reporting.standings import axes_of, standings
 from sweeper.reporting.tables import Amount, Table, cells_table
 from sweeper.store.ledger import Ledger
 from tests.support.latex import overfull
-from tests.support.reading import output, read, rows_of
+from tests.support.reading import output, pivot_table, read, rows_of
 from tests.support.sweeps import finished
 from trainers.metrics.catalog import BUILT_IN
 

@@ -22,13 +22,12 @@ from sweeper.reporting.figures.canvas import file_names
 from sweeper.reporting.figures.folder import write_figures
 from sweeper.reporting.figures.labels import check_formulas, fitted
 from sweeper.reporting.page import render_page
-from sweeper.reporting.pivot import pivot_table
 from sweeper.reporting.standings import standings
 from sweeper.reporting.verdicts.pairing import with_best_rivals
 from sweeper.store.ledger import Ledger
 from tests.support.browser import browser
 from tests.support.packs import digits
-from tests.support.reading import output, read
+from tests.support.reading import output, pivot_table, read
 from tests.support.sweeps import bench, cli, finished, outcomes
 
 LABEL = "_$x$ <i>50% & </i>\\"

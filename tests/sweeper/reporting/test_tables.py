@@ -16,14 +16,13 @@ from sweeper.reporting.estimates import Estimate
 from sweeper.reporting.figures import compared
 from sweeper.reporting.latex import as_latex
 from sweeper.reporting.page import render_page
-from sweeper.reporting.pivot import pivot_table
 from sweeper.reporting.standings import standings
 from sweeper.reporting.tables import Table, cells_table
 from sweeper.reporting.tex import beyond_pdflatex, tex
 from sweeper.reporting.verdicts.pairing import with_baseline, with_best_rivals
 from sweeper.store.ledger import Ledger
 from tests.support.latex import overfull
-from tests.support.reading import output, read, rows_of
+from tests.support.reading import output, pivot_table, read, rows_of
 from tests.support.sweeps import finished
 from trainers.metrics.catalog import BUILT_IN
 
