@@ -54,11 +54,8 @@ class Cluster:
             if not latest:
                 return _of_a_known_sweep(text, name)
             job = self._client.get_job_info(str(latest.submission_id))
-        advice = (
-            f"; see `sweeper logs`. {(job.message or '').strip().splitlines()[-1]}"
-            if job.status == JobStatus.FAILED
-            else ""
-        )
+        last_line = (job.message or "").strip().rpartition("\n")[2]
+        advice = f"; see `sweeper logs`. {last_line}".rstrip() if job.status == JobStatus.FAILED else ""
         return f"job {job.submission_id}: {job.status.value.lower()}{advice}\n{text}"
 
     def logs(self, name: str, follow: bool, home: str | None) -> Iterator[str]:
