@@ -47,7 +47,7 @@ from trainers.winner_check import fault_in_winner
 _digits, _digits_with_targets = cache(load_digits), cache(digits_with_targets)
 
 # A setting in which regularisers and replay are known to help.
-_LEARNING = {
+_LEARNABLE = {
     **{
         "benchmark.dataset": "digits",
         "benchmark.stream": "permuted",
@@ -89,7 +89,7 @@ _GENERATING = {
     **{"model.lora.rank": 4, "train.lr": 0.03, "train.batch_size": 8, "train.steps": 30},
 }
 _LENGTH_KEYS = {"train.epochs", "train.steps", "train.flops"}
-_OF_THE_STREAM = ("benchmark.group", "benchmark.time", "benchmark.period")  # prefixes of keys
+_STREAM_KEY_PREFIXES = ("benchmark.group", "benchmark.time", "benchmark.period")
 _BRIEF_PHASE = 3  # steps
 # Enough for a step to be recorded, checked and replayed.
 _REPLAYED_STEPS = 9
@@ -120,7 +120,7 @@ class NotApplicable(Exception):
 @dataclass(frozen=True)
 class Subject:
     method: str
-    settings: Mapping[str, Any]  # the method's options, and changes to the setting in which it must learn
+    settings: Mapping[str, Any]  # the method's options, and any overrides of the check's own settings
     device: torch.device
     dataset: Dataset = field(default_factory=_digits)  # the dataset that `settings` names
 
@@ -153,7 +153,7 @@ class Subject:
     def run(self, changes: Mapping[str, Any], seed: int = 0, method: str | None = None) -> Run:
         scenarios, smallest = self.scenarios, self.method_class.smallest_model
         scenario = "domain" if "domain" in scenarios else scenarios[-1]
-        params = _LEARNING | {"method.name": self.method, "benchmark.scenario": scenario}
+        params = _LEARNABLE | {"method.name": self.method, "benchmark.scenario": scenario}
         params["benchmark.problem"] = self.problem.name
         if self.method_class.needs_a_pretrained_model():
             params |= self._fit(_NEW_CLASSES) | {"benchmark.scenario": scenarios[-1]}
@@ -182,7 +182,7 @@ class Subject:
                 fitted.pop(key, None)
         elif "benchmark.stream" in changes:
             classes = len(info.class_sizes)
-            fitted |= {key: None for key in self.settings if key.startswith(_OF_THE_STREAM)}
+            fitted |= {key: None for key in self.settings if key.startswith(_STREAM_KEY_PREFIXES)}
             fitted["benchmark.classes_per_task"] = min(classes // 3 if classes >= 6 else classes, 3)
             fitted["benchmark.stream"] = "split" if classes >= 6 else "permuted"
         for key in () if info.images else ("benchmark.pad", "benchmark.augment"):
@@ -298,7 +298,7 @@ def learns_and_forgets_less_than_naive(subject: Subject) -> None:
     subject.require("learning")
     runs = [subject.run({}, seed) for seed in range(3)]
     naive = subject.run({}, method="naive").config
-    # The accuracy; without classes, R² or the average precision; in generation, the nll as a probability.
+    # The metric is accuracy, R² or average precision. Generation uses exp(−nll), which is a probability.
     always = ALWAYS[subject.problem.name]
     metric = next((name for name in always if BUILT_IN[name].higher_is_better), always[0])
 
@@ -343,7 +343,7 @@ def reads_the_past_only_through_its_memory(subject: Subject) -> None:
         not has_memory or "method.memory_per_class" in subject.settings
     ):
         allowed, budget = 2 * 9, {"method.memory_per_class": 2}
-    # Padded, so that nothing else has the size of an input.
+    # Padding gives inputs an unusual size, so that `_inputs_kept` cannot mistake other tensors for them.
     changes = _BRIEF | {"benchmark.pad": 1} | budget
     pack = subject.pack([subject.run(changes)])
     fetch, read = pack.stream.fetch, set[int]()

@@ -9,9 +9,7 @@ _FATAL_ERRORS = re.compile(r"CUDA (driver )?error|CUBLAS_STATUS|CUDNN_STATUS|can
 
 
 def gpu_problem() -> str | None:
-    """Tries a kernel on the GPU. Returns None if it runs, or else the cause and advice, to follow
-    "because".
-    """
+    """Returns None if a kernel runs on the GPU, or else the cause and advice, worded to follow "because"."""
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} has no CUDA. Install a CUDA build of torch and torchvision."
     if not torch.cuda.is_available():
@@ -25,26 +23,26 @@ def gpu_problem() -> str | None:
         square = torch.ones(8, 8, device="cuda")
         (square @ square + square).sum().item()
     except RuntimeError as error:
-        return cause_and_cure(error)
+        return cause_and_advice(error)
     return None
 
 
-def cause_and_cure(error: BaseException) -> str:
+def cause_and_advice(error: BaseException) -> str:
     """Describes an error that torch raised on a device, with advice."""
     cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0].rstrip('.')}"
-    cures = {
+    remedies = {
         "no kernel image|ARCH_MISMATCH": f"This torch is built for {', '.join(torch.cuda.get_arch_list())}, "
         "which leaves out this card. Install a build for an older CUDA, or a newer one for a new card",
         "out of memory|ALLOC_FAILED|allocate memory": "Free the memory that other processes hold",
         "driver": "Update NVIDIA's driver, or install a build of torch for an older CUDA",
-        "busy or unavailable": "Another process has the card to itself. Wait for it, or use another",
+        "busy or unavailable": "Another process has exclusive use of the GPU. Wait for it, or use another",
         "CUDNN|cuDNN|libcu|libnv": "Reinstall torch, and take other CUDA libraries off LD_LIBRARY_PATH",
         "C compiler|Python\\.h|[Tt]riton": (
             "Install gcc and Python's headers, or set TORCH_DISABLE_NATIVE_JIT=1"
         ),
     }
-    cure = next((cure for pattern, cure in cures.items() if re.search(pattern, str(error))), None)
-    return f"{cause}. {cure or 'Try it with CUDA_LAUNCH_BLOCKING=1, and report what that shows'}."
+    remedy = next((remedy for pattern, remedy in remedies.items() if re.search(pattern, str(error))), None)
+    return f"{cause}. {remedy or 'Try it with CUDA_LAUNCH_BLOCKING=1, and report what that shows'}."
 
 
 def free_gpu_bytes() -> int:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from trainers.data.dataset import Dataset, Examples
-from trainers.devices import cause_and_cure, gpu_problem, is_fatal_to_the_process
+from trainers.devices import cause_and_advice, gpu_problem, is_fatal_to_the_process
 from trainers.engine.config import Run
 from trainers.engine.evaluation import scores_of
 from trainers.engine.loop import learn_next_task
@@ -34,7 +34,7 @@ _SETTING: dict[str, Any] = {
     **{"benchmark.augment": True, "model.dropout": 0.1},
     **{"train.optimizer": "sgd", "train.momentum": 0.5, "train.batch_size": 48, "train.steps": 3},
 }
-_LONG = 30  # steps, which are enough for some to be replayed, on a CPU too
+_LONG = 30  # enough steps for some to be replayed, even on a CPU
 # Cases to check besides each method on an MLP, or on a tiny random ViT if it needs a pretrained model.
 _FURTHER: dict[str, dict[str, Any]] = {
     "cnn under ewc": {"model.name": "cnn", "method.name": "ewc"},
@@ -45,7 +45,7 @@ _FURTHER: dict[str, dict[str, Any]] = {
         "method.name": "er",
         "train.backbone_lr": 1e-3,
     },
-    # In a pack of one, cuDNN is handed views into the flat weights, and at these widths they start unevenly.
+    # In a pack of one, cuDNN gets views into the flat weights. At these widths the views are misaligned.
     **{
         f"one resnet18 of width {width}": {
             "model.name": "resnet18",
@@ -76,7 +76,7 @@ _FURTHER: dict[str, dict[str, Any]] = {
         "model.dropout": 0.0,
     },
 }
-# A share of the distance that the weights moved. Rounding stays far below it, even if it flips a ReLU.
+# Relative to the distance that the weights moved. Rounding errors stay far below it, even if a ReLU flips.
 _TOLERANCE = 0.02
 
 
@@ -137,7 +137,7 @@ def prove(device: torch.device) -> Iterator[Finding]:
         try:
             off, resumed_off = _differences({"benchmark.scenario": "class"} | changes, device)
         except Exception as error:
-            yield Finding(subject, "failed", _cause_and_cure(error))
+            yield Finding(subject, "failed", _explained(error))
             if device != CPU and is_fatal_to_the_process(error) and gpu_problem():
                 yield Finding(
                     "the other trials", "skipped", "after that error this process cannot use the card"
@@ -145,7 +145,7 @@ def prove(device: torch.device) -> Iterator[Finding]:
                 return
             continue
         if not off <= _TOLERANCE:
-            cure = (
+            remedy = (
                 "Set CC=none to train without the kernels"
                 if device == CPU
                 else "Check the card with `nvidia-smi -q`, and try another build of torch"
@@ -153,28 +153,30 @@ def prove(device: torch.device) -> Iterator[Finding]:
             yield Finding(
                 subject,
                 "failed",
-                f"it differs from plain torch on the CPU by {off:.1e} of its change. {cure}.",
+                f"it differs from plain torch on the CPU, with a relative error of {off:.1e}. {remedy}.",
             )
         elif not resumed_off <= (0 if device == CPU else _TOLERANCE):
             yield Finding(
                 subject,
                 "failed",
-                f"resumed, it differs by {resumed_off:.1e}. Report that, and expect no exact resuming.",
+                f"a resumed run differs by {resumed_off:.1e}, so resuming is not exact here. Report that.",
             )
         else:
             seconds = time.monotonic() - start
-            detail = f"off the CPU's torch by {off:.0e}, and resumed by {resumed_off:.0e}, in {seconds:.1f} s"
+            detail = (
+                f"error {off:.0e} against the CPU's torch, {resumed_off:.0e} on resuming, {seconds:.1f} s"
+            )
             yield Finding(subject, "passed", detail)
 
 
-def _cause_and_cure(error: Exception) -> str:
+def _explained(error: Exception) -> str:
     if isinstance(error, RecordingMismatch):
         return f"{error}. Report that. Sweeps notice it and go on eagerly, and {SWITCH}=0 skips the attempt."
-    return cause_and_cure(error)
+    return cause_and_advice(error)
 
 
 def _differences(changes: dict[str, Any], device: torch.device) -> tuple[float, float]:
-    """Returns two relative differences: the device's from plain torch on the CPU, and that of a resume."""
+    """Returns two relative errors: the device against plain torch on the CPU, and resumed against not."""
     pixels = np.random.default_rng(0).integers(0, 256, (240, 1, 8, 8), dtype=np.uint8)
     examples = Examples(pixels, np.arange(240) % 4)
     dataset = Dataset(examples, examples)
@@ -211,7 +213,7 @@ def _differences(changes: dict[str, Any], device: torch.device) -> tuple[float, 
                 return scores.cpu()
             # Scores only have to be finite: they are far larger than the change in the weights.
             parts = _parts(pack)
-            # A part that has grown is a new part, and shows in the weights that it has trained.
+            # A part that has grown has no start to compare with. Its errors show in the other weights.
             moved = [
                 parts[name] - old for name, old in parts_at_start.items() if parts[name].shape == old.shape
             ]
@@ -222,7 +224,7 @@ def _differences(changes: dict[str, Any], device: torch.device) -> tuple[float, 
     with native.switched_off():
         reference = outcome(CPU, host_draws=True, recording=False)
     ours = outcome(device, host_draws=True)
-    # The device's own generators are what a checkpoint has to bring back.
+    # Resuming is tested with the device's own generators, since a checkpoint must restore those.
     whole = ours if device == CPU else outcome(device, host_draws=False)
     resumed = outcome(device, host_draws=False, resumed=True)
     return float((ours - reference).norm() / reference.norm()), float((resumed - whole).norm() / whole.norm())

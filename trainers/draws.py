@@ -15,7 +15,7 @@ from trainers.step_inputs import step_input
 
 Distribution = Literal["uniform", "normal"]
 _SAMPLERS = {"uniform": torch.rand, "normal": torch.randn}
-# A block doubles each time that one is used up, as far as these limits.
+# Each block of draws is twice as large as the one before, up to these limits.
 _NUMBERS_IN_A_BLOCK = 2**19  # for each seed
 _ORDERS_IN_A_BLOCK, _PLACES_IN_A_BLOCK = 256, 2**22
 
@@ -40,8 +40,8 @@ class Draws:
     def state(self) -> dict[str, Any]:
         """Returns the streams' states, for a checkpoint within a task.
 
-        Each purpose has the kind of device, each run's generator state and, on a GPU, the position in the
-        block that starts from that state.
+        Each purpose has a list: the device type, each run's generator state and, on a GPU, the position
+        in the block that was drawn from that state.
         """
         saved = dict(self._saved)
         for purpose, stream in self._streams.items():
@@ -113,8 +113,8 @@ class _Block:
 class _RandomStream:
     """One purpose's generator for each seed.
 
-    A CPU's generators give what they would give call by call. A GPU's numbers depend on the lengths of the
-    blocks, and so those depend on nothing but the run's own requests.
+    On a CPU, drawing ahead does not change the numbers. On a GPU the numbers depend on the blocks'
+    lengths, so those lengths must depend only on the run's own requests, and not on its pack.
     """
 
     def __init__(self, generators: list[torch.Generator]) -> None:
@@ -125,7 +125,7 @@ class _RandomStream:
     def numbers(self, distribution: Distribution, shape: tuple[int, ...]) -> Tensor:
         """Returns random numbers as [seeds, *shape]."""
         count, block = math.prod(shape), self._block
-        if self._device.type == "cpu" or not count:  # on a CPU, a call costs little beside its numbers
+        if self._device.type == "cpu" or not count:  # drawing ahead saves little on a CPU
             self.settled()
             return self._drawn(distribution, shape)
         if not block or block.kind != distribution or block.used + count > block.values.shape[1]:
@@ -149,12 +149,12 @@ class _RandomStream:
         return order if size == order.shape[1] else order[:, :size]
 
     def settled(self) -> list[torch.Generator]:
-        """Drops the block. Orders that were not used are taken back, so that they will be drawn again."""
+        """Drops the block, rewinds the generators over any unused permutations, and returns them."""
         block, self._block = self._block, None
         if block and isinstance(block.kind, int) and block.used < len(block.values):
             for each, state in zip(self.generators, block.start, strict=True):
                 each.set_state(state)
-                _words(each, block.used * max(block.kind - 1, 0))
+                _random_words(each, block.used * max(block.kind - 1, 0))
         return self.generators
 
     def state(self) -> list[Any]:
@@ -190,10 +190,10 @@ def _permutations(generators: list[torch.Generator], orders: int, count: int, si
     if rows <= size or size >= count - 1:
         drawn = [torch.randperm(count, generator=each)[:size] for _ in range(orders) for each in generators]
         return torch.stack(drawn).view(orders, len(generators), size)
-    # torch's is Fisher and Yates's shuffle, from the front, with one random word for each place but the last.
-    # So the first `size` swaps settle the start, and they can be made for all rows at once.
+    # `torch.randperm` is a Fisher-Yates shuffle from the front, with a random word for each swap.
+    # So the first `size` swaps decide the first `size` numbers. They are made for all rows at once.
     words = np.stack(
-        [_words(each, orders * (count - 1)).reshape(orders, -1)[:, :size] for each in generators], 1
+        [_random_words(each, orders * (count - 1)).reshape(orders, -1)[:, :size] for each in generators], 1
     )
     places = np.arange(size)
     partners = places + words.reshape(rows, size) % (count - places)
@@ -203,11 +203,11 @@ def _permutations(generators: list[torch.Generator], orders: int, count: int, si
     return torch.from_numpy(table[:, :size].astype(np.int64)).view(orders, len(generators), size)
 
 
-def _words(source: torch.Generator, count: int) -> Any:
+def _random_words(source: torch.Generator, count: int) -> Any:
     """Returns the generator's next 32-bit words, as a numpy array."""
     pairs = torch.empty(count // 2, dtype=torch.long).random_(-(2**63), None, generator=source).numpy()
     words = np.zeros(count, np.uint32)
     words[: count - count % 2 : 2], words[1::2] = pairs >> 32, pairs
-    if count % 2:  # a last word is never among those that are used, so it is only passed over
+    if count % 2:  # the last word is never used, so the generator only has to skip it
         torch.rand((), generator=source, dtype=torch.float32)
     return words

@@ -44,7 +44,7 @@ def add_by_run(operations: Sequence[int]) -> None:
 
 
 def so_far() -> int:
-    """Returns the pack's count. The difference between two calls is the work between them."""
+    """Returns the operations that have been counted for the whole pack so far."""
     return current.tally.of_pack if current.tally else 0
 
 

@@ -58,7 +58,7 @@ def import_class(reference: str, base: type | tuple[type, ...], key: str) -> Any
 
 
 def import_function(reference: str, key: str) -> Any:
-    """Returns what `module:name` names, which may be any object that can be called."""
+    """Imports the function, or other callable, that `module:name` refers to."""
     module, name = import_module(reference, key), reference.partition(":")[2]
     if not callable(function := getattr(module, name, None)):
         known = [each for each, value in vars(module).items() if callable(value) and not each.startswith("_")]

@@ -26,8 +26,8 @@ class UsersMetric(TypedDict):
 class Sample(TypedDict):
     """What a language model answered to one test example. Long texts are cut."""
 
-    task: int  # of the example
-    tasks_learned: int  # by then
+    task: int  # the example's task
+    tasks_learned: int  # the number of tasks that the model had learned when it answered
     prompt: str
     expected: str
     given: str
@@ -77,6 +77,6 @@ class Record(TypedDict):
     task_ends: NotRequired[list[int]]  # the step at which each task ended, counted as a learning curve's
     logs: NotRequired[dict[str, list[LogPoint]]]  # `loss`, and what the method logs; not in ledger format 1
     groups: NotRequired[list[int | str]]  # each task's group name, in a `groups` stream
-    went_on: NotRequired[list[int]]  # how many tasks it had learned, each time that it went on
+    went_on: NotRequired[list[int]]  # the number of tasks learned at each point where the stream grew
     as_chosen: NotRequired[AsChosen]
-    largest_class: NotRequired[float]  # its share of the training examples
+    largest_class: NotRequired[float]  # the largest class's share of the training examples

@@ -68,8 +68,8 @@ class Rescorer:
         """Measures a run's earlier rows on the tasks that were added later.
 
         Args:
-            kept: The tasks after which its weights were kept, rising.
-            weights: Returns those after a task.
+            kept: The tasks after which the run's weights were kept, in ascending order.
+            weights: Returns the weights that were kept after a task.
         """
         config, learned = self._run.config, record["went_on"][-1]
         if config.benchmark.scenario != "domain" or config.train.evaluate == "current":

@@ -21,7 +21,7 @@ def generator(seed: int, *purpose: object, device: torch.device | None = None) -
 
 @contextmanager
 def global_seed(seed: int, device: torch.device = CPU) -> Iterator[None]:
-    """Seeds torch's global random stream, which is all that an ordinary module knows, for one block."""
+    """Seeds torch's global random stream within the block. Ordinary modules draw from that stream."""
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng([device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)

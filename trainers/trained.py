@@ -113,7 +113,7 @@ class TrainedModel(nn.Module):
                 self._load_predictor(manifest, tensors, Network(backbone, self._heads, kind.head(options)))
         self.eval()
         self.cannot_be_scored = self.cannot_predict = self._fault_in(manifest, tensors)
-        # A stream knows that label, but a caller's inputs do not hold it.
+        # The persistence baseline can be scored on a stream, but a caller's inputs lack the previous label.
         if manifest.get("needs_previous_label"):
             self.cannot_predict = f"{self.params['method.name']} predicts from the previous row's label"
 
@@ -141,7 +141,7 @@ class TrainedModel(nn.Module):
                 x = self.encoder(_in_precision_of(self.encoder, x)).float()
         if self.moments is not None and len(self._shape) == 1:
             x = _standardised(x, self.moments)
-        x = _in_precision_of(self.networks, x)  # only now, as a column with a large mean needs its digits
+        x = _in_precision_of(self.networks, x)  # after standardising, or a large mean would lose digits
         outputs = self.outputs_for_stream(x, task if self._benchmark.scenario == "task" else None)
         return self._benchmark.problem_class(self._target_moments, outputs.device).scores(outputs)
 
@@ -188,7 +188,7 @@ class TrainedModel(nn.Module):
 
     @property
     def has_own_predict(self) -> bool:
-        """Whether its method's own code computes the scores, and not `networks`."""
+        """Whether the scores come from the method's own `predict` instead of from `networks`."""
         return self._own_predict is not None
 
     def as_task(self, x: Tensor, task: int | Tensor) -> Tensor:
@@ -259,9 +259,8 @@ class TrainedModel(nn.Module):
             self.networks, self.parts = self._standardising(winner.bare_networks()), nn.Module()
             return
         self.networks, self.parts = nn.ModuleList([winner.method.model]), winner.parts
-        if (
-            isinstance(winner.method.model, PlainNetwork) and len(self._shape) == 1
-        ):  # it standardises only images
+        # A `PlainNetwork` standardises images itself, but not a table's rows.
+        if isinstance(winner.method.model, PlainNetwork) and len(self._shape) == 1:
             self.networks = self._standardising(self.networks)
 
     def _standardising(self, networks: nn.ModuleList) -> nn.ModuleList:

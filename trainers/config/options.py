@@ -44,12 +44,13 @@ def option(
     """Declares a setting. A `default` of `...` makes it required.
 
     Args:
-        per_run: The runs of a pack may differ in it, and it reaches the code as a tensor of shape [runs].
-            Otherwise it separates packs, as anything must that fixes a shape or a number of steps.
+        per_run: The runs of a pack may differ in this option, and the code gets it as a tensor [runs].
+            Otherwise runs that differ in it go into separate packs. Leave this false for an option that
+            fixes a shape or a number of steps.
         first_task: Whether it has any effect on how the first task is learned.
-        next_task: It only shapes what a task leaves behind, so its effect shows from the next task on.
-        needs: Another option of the section. Where that one is false or 0, this one has no effect.
-        search: An axis that is a fair range to search, in the spec's notation.
+        next_task: The option only changes what is kept of a task, so its effect shows from the next task on.
+        needs: Another option of the section. If that option is false or 0, this one has no effect.
+        search: The range that `tune: true` searches, written as an axis of a spec.
         null: A word that a spec may write for None, such as `all`.
         limits: pydantic's constraints, such as `ge=0`.
     """

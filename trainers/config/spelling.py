@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-# Among shorter names, one other letter usually makes another name: `mse` and `mae`, or `lwm` and `lwf`.
+# Short names that differ in one letter are usually different names: `mse` and `mae`, or `lwm` and `lwf`.
 _SHORTEST_WITH_A_WRONG_LETTER = 5
 
 
@@ -25,7 +25,7 @@ def _normalised(name: str) -> str:
 def _is_one_typing_error(typed: str, known: str) -> bool:
     """Returns whether two letters are swapped, or one letter after the first is added, missing or wrong.
 
-    Another first letter or other digits make another name, as in `emnist`, `nadam` or `resnet34`.
+    A name with a different first letter or different digits is no misspelling: `emnist`, `nadam`, `resnet34`.
     """
     if re.findall(r"\d", typed) != re.findall(r"\d", known):
         return False

@@ -23,7 +23,7 @@ class TaskOptions(Options):
         examples=[*_OPTIMIZERS],
     )
     optimizer_options: dict[str, Any] = option(
-        {}, "Further arguments for an optimizer given as `module:Class`."
+        {}, "Extra keyword arguments for an optimizer given as `module:Class`."
     )
     lr: float = option(1e-3, "The learning rate. Under SGD the default is 0.01.", per_run=True, gt=0)
     momentum: float = option(0, "SGD's momentum. Adam ignores it.", per_run=True, ge=0, lt=1)
@@ -40,8 +40,8 @@ class TaskOptions(Options):
     )
     clip_norm: float | None = option(
         None,
-        "The largest norm of the whole gradient. It covers a method's penalties and added parts, but "
-        "not weight decay.",
+        "Clips the whole gradient to this norm. The gradient includes a method's penalties and added parts, "
+        "but not weight decay.",
         per_run=True,
         null="none",
         gt=0,
@@ -54,15 +54,15 @@ class TaskOptions(Options):
     steps: int | None = option(None, "Steps per task, instead of `epochs`.", ge=1, le=10**9)
     flops: float | None = option(
         None,
-        "The operations that each task's training may take, such as `1e12`, instead of `epochs` or `steps`.",
+        "A budget of floating-point operations per task, such as `1e12`, instead of `epochs` or `steps`.",
         ge=1,
         le=1e21,
     )
     schedule: Literal["constant", "cosine", "quarter_cosine", "restarts", "multistep"] = option(
         "constant",
-        "How the rate changes at each step of a task. `cosine` falls to 0. `quarter_cosine` is "
-        "CODA-Prompt's, which stays high for longer and moves once an epoch. `restarts` has cosines of "
-        "1, 2, 4, … epochs. `multistep` needs `milestones`.",
+        "The learning-rate schedule within a task. `cosine` falls to 0. `quarter_cosine` is CODA-Prompt's "
+        "schedule, which stays high for longer and changes once an epoch. `restarts` repeats the cosine "
+        "over 1, 2, 4, … epochs. `multistep` needs `milestones`.",
     )
     milestones: list[Annotated[StrictInt, Field(ge=1)]] = option(
         [],
@@ -72,8 +72,8 @@ class TaskOptions(Options):
     gamma: float = option(0.1, "The factor by which `multistep` multiplies the rate.", per_run=True, gt=0)
     warmup: float = option(
         0,
-        "The epochs, or steps, in which the rate first rises linearly. A cosine begins after them, "
-        "but milestones count from the start of the task.",
+        "The number of epochs in which the rate rises linearly at the start of a task. Under `steps` or "
+        "`flops` it counts steps. A cosine begins after the warm-up, but milestones count from the start.",
         ge=0,
     )
 
@@ -88,9 +88,9 @@ class TaskOptions(Options):
 
     @field_validator("optimizer_options")
     @classmethod
-    def _options_that_are_no_keys(cls, options: dict[str, Any]) -> dict[str, Any]:
+    def _refuse_train_keys(cls, options: dict[str, Any]) -> dict[str, Any]:
         for key in (key for key in PASSED_KEYS if key in options):
-            raise ValueError(f"`{key}` is a key of `train` itself. Write it there")
+            raise ValueError(f"`{key}` is a key of `train` itself. Write it as train.{key}")
         return options
 
     @property
@@ -147,10 +147,10 @@ class TrainOptions(TaskOptions):
     )
     min_lr: float = option(0, "The lowest rate that `lr_decay` can reach.", per_run=True, ge=0)
     reset_optimizer: bool = option(
-        False, "Forgets momentum and Adam's moments at each new task.", first_task=False
+        False, "Resets momentum and Adam's moments at each new task.", first_task=False
     )
     first_task: TaskOptions = option(
-        {}, "Other values for the first task, of any key from `optimizer` to `warmup`."
+        {}, "Overrides keys for the first task. It takes any key from `optimizer` to `warmup`."
     )
     outputs: Literal["seen", "all"] | None = option(
         None,
@@ -171,17 +171,18 @@ class TrainOptions(TaskOptions):
     precision: Literal["auto", "fp32", "tf32", "bf16"] = option(
         "auto",
         "`auto` is torch's default: TF32 in a GPU's convolutions, and fp32 elsewhere. `fp32` is exact "
-        "everywhere. `tf32` also covers a GPU's matrix products. `bf16` lowers both in training "
-        "steps, on a CPU too; weights and evaluation stay fp32.",
+        "everywhere. `tf32` also covers a GPU's matrix products. `bf16` runs convolutions and "
+        "matrix products in bfloat16 during training, on a CPU too; weights and evaluation stay fp32.",
     )
     micro_batch: int | None = option(
         None,
-        "The most examples that pass through the model at a time. A step still learns from its whole batch.",
+        "Saves memory by passing at most this many examples through the model at a time. A step still "
+        "learns from its whole batch.",
         ge=1,
         le=10**6,
     )
     activation_checkpointing: bool = option(
-        False, "A pretrained model's blocks keep only their inputs, and the backward pass runs them again."
+        False, "Saves memory by recomputing a pretrained model's blocks in the backward pass."
     )
     decay_idle_heads: bool = option(
         False,
@@ -223,7 +224,7 @@ class TrainOptions(TaskOptions):
         return None if value is False else value
 
     @model_validator(mode="after")
-    def _schedules_are_whole(self) -> Self:
+    def _check_first_task_and_schedules(self) -> Self:
         if key := next(iter(self.first_task.values_per_task), None):
             raise OptionError(
                 f"train.first_task.{key}", "applies only to the first task, so it takes one value"
@@ -242,14 +243,14 @@ class TrainOptions(TaskOptions):
                 and key not in self.first_task.model_fields_set
             ):
                 problem = f"counts {'epochs' if first.epochs else 'steps'}, unlike the other tasks"
-                raise OptionError("train.first_task", f"{problem}. Give it `{key}` of its own")
+                raise OptionError("train.first_task", f"{problem}. Set train.first_task.{key}")
         return self
 
     def at_task(self, task: int) -> Self:
         """Returns the settings that apply in a task, with `lr` set to that task's rate."""
         options = super().at_task(task).changed({} if task else self.first_task.given())
         rate = max(options.lr * options.lr_decay**task, options.min_lr)
-        return options.model_copy(update={"lr": rate, "first_task": _NOTHING})
+        return options.model_copy(update={"lr": rate, "first_task": _NO_CHANGES})
 
     def changed(self, changes: dict[str, Any]) -> Self:
         """Returns a copy with these changes.
@@ -275,7 +276,7 @@ class TrainOptions(TaskOptions):
             "milestones": [],
             "warmup": 0,
         }
-        return self.model_copy(update=once | {"first_task": _NOTHING})
+        return self.model_copy(update=once | {"first_task": _NO_CHANGES})
 
     def written(self) -> dict[str, Any]:
         written = {key: value for key, value in super().written().items() if key != "first_task"}
@@ -295,4 +296,4 @@ class TrainOptions(TaskOptions):
         return super().shared() | {"first_task": first}
 
 
-_NOTHING = TaskOptions()
+_NO_CHANGES = TaskOptions()

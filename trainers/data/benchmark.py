@@ -67,7 +67,7 @@ class Benchmark(BenchmarkKeys):
         fitted._takes_all_groups = False
         classes, chosen = self._ordered_classes(info, 0), fitted.task_groups(info)
         groups.check_none_is_empty(info, chosen, classes, bool(self.validation))
-        # As in a split stream, each dataset's classes take the domain scenario's outputs from the first on.
+        # In the domain scenario, each dataset numbers its classes from output 0, like a split stream.
         shares_classes = self.scenario == "domain" and self.stream != "datasets"
         shares_outputs = shares_classes or not self.problem_class.has_classes
         own = None if shares_outputs else groups.own_classes(info, chosen, classes)
@@ -79,7 +79,7 @@ class Benchmark(BenchmarkKeys):
             groups.check_outputs_agree(info, dict(zip(chosen, own, strict=True)), shuffled)
         counts = [len(each) for each in own] if own else len(classes)
         if self.classes_per_task not in (None, counts):
-            problem = f"a {key} has the classes that its examples have"
+            problem = f"cannot be set, as each {key}'s examples decide its classes"
             raise OptionError(
                 "benchmark.classes_per_task", f"{problem}. To use fewer, list them in class_order"
             )
@@ -107,7 +107,8 @@ class Benchmark(BenchmarkKeys):
         key, widths = "benchmark.classes_per_task", self.widths
         if isinstance(self.classes_per_task, list) and self.base_classes:
             raise OptionError(
-                "benchmark.base_classes", "the list of classes_per_task says this too. Remove one"
+                "benchmark.base_classes",
+                "the list in classes_per_task already gives the first task's classes. Remove one",
             )
         if len(widths) != self.tasks:
             raise OptionError(key, f"lists {len(widths)} tasks, but `tasks` is {self.tasks}. Remove `tasks`")
@@ -130,8 +131,10 @@ class Benchmark(BenchmarkKeys):
                 refuse_stray_classes(info.names, info.class_sizes)
             if order is None and info.timed:
                 refuse_missing_labels(info.names)
-        elif strays := [label for label in order or () if label not in range(count)]:
-            problem = f"{self.dataset_name} has no class `{strays[0]}`: its labels go from 0 to {count - 1}"
+        elif unknown_labels := [label for label in order or () if label not in range(count)]:
+            problem = (
+                f"{self.dataset_name} has no class `{unknown_labels[0]}`: its labels go from 0 to {count - 1}"
+            )
             raise OptionError("benchmark.class_order", problem)
 
     def _check_stream(self, info: DatasetInfo) -> None:
@@ -205,9 +208,7 @@ class Benchmark(BenchmarkKeys):
                 self.orders_classes_by_seed
                 or any(lacking >= set(each) for each in self.task_classes(info, 0))
             ):
-                problem = (
-                    f"{len(lacking)} classes have no {split} examples, which can leave a whole task without"
-                )
+                problem = f"{len(lacking)} classes have no {split} examples, so a whole task could have none"
                 raise OptionError(
                     "benchmark.dataset", f"{problem}. Add distinct examples, or use more classes per task"
                 )
@@ -263,7 +264,7 @@ class Benchmark(BenchmarkKeys):
     def normalized_by(self, info: DatasetInfo, run_seed: int) -> tuple[list[int] | None, int | None]:
         """Returns the classes, and the group or recording, from which `normalize: true` takes its moments.
 
-        None stands for all. Later groups may have drifted, which the first task must not be told.
+        None stands for all. Only the first group is used, so that later groups do not leak into it.
         """
         classes = sorted({label for task in self.task_classes(info, run_seed) for label in task})
         first = 0 if self.stream == "recordings" else None

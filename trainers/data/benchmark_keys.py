@@ -88,8 +88,8 @@ class BenchmarkKeys(Options):
     )
     tasks: int = option(
         ...,
-        "The number of tasks, at most 1,000. With groups, periods, several datasets or a list in "
-        "`classes_per_task`, it is by default their number.",
+        "The number of tasks, at most 1,000. By default there is a task for each group, period or listed "
+        "dataset, or for each entry of a list in `classes_per_task`.",
         ge=1,
         le=MOST_TASKS,
     )
@@ -106,7 +106,7 @@ class BenchmarkKeys(Options):
     )
     class_order: Literal["natural", "shuffled", "numpy"] | list[int | str] = option(
         "natural",
-        "The order of the classes, or a list of the labels to use. `numpy` is "
+        "The order of the classes, or a list of the labels to use. `numpy` shuffles them with "
         "`RandomState(seed).permutation`, so `seed: 1993` gives iCaRL's order.",
     )
     seed: int | None = option(
@@ -116,8 +116,8 @@ class BenchmarkKeys(Options):
     )
     validation: float = option(
         0.1,
-        "The share of each class's training data that is held out. In a time stream, the share of "
-        "each period's.",
+        "The share of each class's training data that is held out for validation. A time stream holds "
+        "out this share of each period instead.",
         ge=0,
         lt=1,
     )
@@ -132,7 +132,10 @@ class BenchmarkKeys(Options):
     )
     task_free: bool = option(False, "Hides the boundaries between tasks from the method.")
     pad: int = option(
-        0, "The zeros added on each side of an image, before it is permuted or rotated.", ge=0, le=256
+        0,
+        "Pads each side of an image with this many black pixels, before it is permuted or rotated.",
+        ge=0,
+        le=256,
     )
     augment: Augment = option(
         False,
@@ -145,7 +148,7 @@ class BenchmarkKeys(Options):
     normalize: bool | Literal["imagenet"] = option(
         False,
         "Standardises each channel or feature: `true` by the training data, `imagenet` by ImageNet's "
-        "moments. Otherwise pixels lie in [0, 1].",
+        "mean and deviation. Otherwise pixels lie in [0, 1].",
     )
     corruption: Literal["noise", "blur", "occlusion"] = option(
         "noise", "The corruption that grows in a nonstationary stream."
@@ -174,13 +177,13 @@ class BenchmarkKeys(Options):
     )
     time: str | None = option(
         None,
-        "The column of dates in a time stream. Without it, the order of the rows is time.",
+        "The column of dates in a time stream. Without it, the rows are taken to be in time order.",
         coerce_numbers_to_str=True,
     )
     period: CalendarPeriod | StrictInt | None = option(
         None, "The length of a task in a time stream: a calendar period, or a number of rows."
     )
-    time_format: TimeFormat | None = option(None, "How to read dates that could mean two things.")
+    time_format: TimeFormat | None = option(None, "How to read ambiguous dates, such as 01/02/2024.")
     features: list[str] | None = option(
         None, "The columns to use. By default, the numeric columns. `all` adds the columns of categories."
     )
@@ -190,7 +193,7 @@ class BenchmarkKeys(Options):
     ignore: list[str] | None = option(None, "Columns, arrays, files or folders to leave out.")
     text: str | None = option(
         None,
-        "The column of texts, where there are several. In generation, a column of plain text, of which "
+        "The column of texts, if the table has several. In generation, a column of plain text, of which "
         "every token is predicted.",
         coerce_numbers_to_str=True,
     )
@@ -212,13 +215,13 @@ class BenchmarkKeys(Options):
     )
     duplicates: Literal["keep", "drop"] | None = option(
         None,
-        "What to do with test examples that are also training examples. By default they are kept, up "
-        "to 1% of the test data.",
+        "What to do with test examples that are also training examples. By default they are kept, but "
+        "the data is refused if they exceed 1% of the test examples.",
     )
     _takes_all_groups: bool = PrivateAttr(default=False)
 
     def written(self) -> dict[str, Any]:
-        """Returns the settings without unset keys that stored runs may lack, so both compare equal."""
+        """Returns the settings. Newer keys are left out if unset, so that stored runs still compare equal."""
         unset = {
             key
             for key in (
@@ -404,8 +407,8 @@ class BenchmarkKeys(Options):
         if value.lower() in _TRUTH:
             return _TRUTH[value.lower()]
         words = {word.strip() for word in value.split("+")}
-        if strangers := words - set(_AUGMENTATIONS):
-            raise ValueError(unknown("value", min(strangers), ["true", "false", *_AUGMENTATIONS]))
+        if unknown_words := words - set(_AUGMENTATIONS):
+            raise ValueError(unknown("value", min(unknown_words), ["true", "false", *_AUGMENTATIONS]))
         if {"crop", "resized_crop"} <= words:
             raise ValueError("takes `crop` or `resized_crop`, not both")
         return words == {"crop", "flip"} or "+".join(word for word in _AUGMENTATIONS if word in words)
@@ -457,7 +460,7 @@ class BenchmarkKeys(Options):
     @classmethod
     def _groups(cls, value: Any) -> Any:
         if value is not None and not (isinstance(value, list) and value):
-            raise ValueError("takes a list of groups, as in [2021, 2019]. Leave it out for all, rising")
+            raise ValueError("takes a list of groups, as in [2021, 2019]. Leave it out to use all, in order")
         return value and _distinct_names(value, clean_group)
 
     @field_validator("label", mode="before", json_schema_input_type=list[str | float] | str | float | None)

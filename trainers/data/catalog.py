@@ -28,7 +28,7 @@ from trainers.data.readers.own import read_path, refuse_generation, refuse_unuse
 from trainers.data.scales import outgrown_columns, unscaled_features
 
 _FRAME = "data frame"
-_NO_PATH = re.compile(r"hf:.+|[\w.]{2,}:\w+")  # an id on the hub, or `module:function`
+_HUB_ID_OR_FUNCTION = re.compile(r"hf:.+|[\w.]{2,}:\w+")  # an id on the hub, or `module:function`
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Datasets:
         self._frames: list[object] = []
 
     def add_frame(self, frame: object) -> str:
-        """Returns the name that stands for a data frame. It says nothing of the rows, as those may grow."""
+        """Saves a data frame, and returns its name. The name does not depend on the rows, which may grow."""
         from trainers.data.readers.converted.frames import frame_as_parquet  # pyarrow is slow to import
 
         place = next((place for place, each in enumerate(self._frames) if each is frame), len(self._frames))
@@ -153,7 +153,7 @@ class Datasets:
         """Returns whether the dataset is to be read only on the head of a cluster."""
         names = [each.dataset_name for each in _members(benchmark)]
         return self._for_cluster and any(
-            _NO_PATH.fullmatch(each) or Path(each).expanduser().is_absolute() for each in names
+            _HUB_ID_OR_FUNCTION.fullmatch(each) or Path(each).expanduser().is_absolute() for each in names
         )
 
     def is_at_hand(self, benchmark: Benchmark) -> bool:
@@ -251,7 +251,7 @@ class Datasets:
         path = self.paths.get(name, relative_to / Path(name).expanduser())
         if name.startswith(hugging_face.PREFIX):
             return hugging_face.hub_as_parquet(name, choices, cache)
-        if _NO_PATH.fullmatch(name) and not path.exists():
+        if _HUB_ID_OR_FUNCTION.fullmatch(name) and not path.exists():
             refuse_generation(name, choices)
             keys = benchmark.model_dump(include={*OWN_DATA_KEYS} - {"features", "ignore"})
             refuse_unused(f"{name}, whose examples are (input, label) or (input, label, group)", **keys)
@@ -263,7 +263,7 @@ class Datasets:
 
 
 def _members(benchmark: Benchmark) -> list[Benchmark]:
-    """Returns a benchmark for each dataset of a list. The keys for reading files skip the named datasets."""
+    """Returns a benchmark for each dataset of a list. Built-in datasets get no keys for reading files."""
     if isinstance(benchmark.dataset, str):
         return [benchmark]
     return [

@@ -26,7 +26,7 @@ Column = dict[str, Any]
 
 GAP = ""  # the category of a missing value
 GAPS_AMONG_NUMBERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", ".")  # in any case
-# pandas reads these as missing, so they must be one category for a file and its data frame to agree.
+# pandas reads these as missing. They count as one category, so that a file and its data frame agree.
 _GAPS_AMONG_CATEGORIES = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "NaT"}
 _ANSWERS = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
 _NUMERAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")

@@ -59,7 +59,7 @@ def must_repeat(inputs: Inputs) -> bool:
 def copies_in(train: NDArray[np.int64], test: NDArray[np.int64], inseparable: bool = False) -> Copies | None:
     """Returns which examples are copies, or None if no training example has a copy.
 
-    `train` and `test` are the results of `first_copies` for the two splits.
+    `train` and `test` are the two splits' parts of one result of `first_copies`.
     """
     first_trained = np.full(len(train) + len(test), len(train))
     np.minimum.at(first_trained, train, np.arange(len(train)))

@@ -28,7 +28,7 @@ class Corruptions:
             deviations = self._level * _BLUR_DEVIATION_PER_SIDE * min(shape[1:])
             self._blurs = [_blur_matrices(side, deviations) for side in shape[1:]]
         else:
-            # An example's random numbers are a window, found from its number, on one long row of them.
+            # All examples share one long row of random numbers. An example's number picks its window in it.
             size, sampler = (math.prod(shape), torch.randn) if self._kind == "noise" else (2, torch.rand)
             sources = [generator(benchmark.seed_for(seed), "corruption") for seed in seeds.distinct]
             numbers = torch.stack([sampler(_WINDOWS + size, generator=source) for source in sources])

@@ -45,20 +45,20 @@ class DatasetInfo:
     in_unit_range: bool = True
     names: tuple[int | str, ...] = ()  # each class's label in the files, unless those count from 0
     test_size: int = 0
-    groups: tuple[Label, ...] = ()  # rising
+    groups: tuple[Label, ...] = ()  # in ascending order
     group_sizes: tuple[tuple[int, ...], ...] = ()  # training examples, by group and class
     group_test_sizes: tuple[tuple[int, ...], ...] = ()
     encoded: Encoded | None = None  # set if a pretrained model has encoded the inputs
-    raw_shape: tuple[int, ...] = ()  # before that
+    raw_shape: tuple[int, ...] = ()  # the shape before that encoding
     columns: tuple[str, ...] = field(default=(), compare=False)  # a table's input columns
-    # By group and class: how often its rarest training input occurs. Empty if that is once everywhere.
+    # By group and class: how often the rarest training input occurs. It is empty if all counts are 1.
     fewest_copies: tuple[tuple[int, ...], ...] = ()
     # The name of each output, in a problem without classes. All its examples then count as class 0.
     target_names: tuple[str, ...] = ()
     # Only in a time stream, by period and class: how many of the training examples are validation data.
     validation_sizes: tuple[tuple[int, ...], ...] = ()
     encoding: str = field(default="", compare=False)  # a table's `column_encoding`, as JSON
-    # For estimates of costs: training texts at equal steps from the shortest to the longest. Never stored.
+    # A sample of training texts from the shortest to the longest, for estimates of costs. Never stored.
     sample_texts: tuple[str, ...] = field(default=(), compare=False, repr=False)
     # The examples are texts for `problem: generation`, as they were read. Never stored.
     generates: bool = field(default=False, compare=False, repr=False)
@@ -142,7 +142,7 @@ class Examples:
 class Groups:
     """The site, domain or period of each example."""
 
-    names: tuple[Label, ...]  # rising
+    names: tuple[Label, ...]  # in ascending order
     train: NDArray[np.int64]  # [n], from 0
     test: NDArray[np.int64]
     # Only in a time stream, whose examples lie in order of time: which training examples are validation data.
@@ -232,7 +232,7 @@ class Dataset:
         )
 
     def place_of(self, example: int) -> str:
-        """Says where an example is in the user's files. Test examples count on from the training ones."""
+        """Says where an example is in the user's files. Test examples are numbered after training ones."""
         training = len(self.train.labels)
         split, index = (self.train, example) if example < training else (self.test, example - training)
         if not split.places:
@@ -276,7 +276,8 @@ class Dataset:
     def moments(self, classes: Collection[int] | None = None, group: int | None = None) -> Moments:
         """Returns each channel's, or feature's, mean and standard deviation, with `peak` as 1.
 
-        They are of the training examples of these classes, in this group or recording; by default of all.
+        They are computed from the training examples of these classes, in this group or recording. The
+        default is all training examples.
         """
         key = None if classes is None else frozenset(classes), group
         if key not in self._known_moments:
@@ -323,7 +324,7 @@ def evenly_by_length(texts: Collection[str]) -> tuple[str, ...]:
 def _moments(inputs: Inputs, peak: float) -> Moments:
     origin = inputs[0].reshape(inputs.shape[1], -1)[:, :1].astype(np.float64)  # keeps large features exact
     sums = np.zeros((2, inputs.shape[1]))
-    # Sums of bytes are exact, so only those of other values depend on the size of a block.
+    # Sums of floats depend on the block size, so it is fixed for them. Sums of bytes are exact.
     for block in in_blocks(inputs, min(512, rows_in_a_block(inputs)) if inputs.dtype == np.uint8 else 512):
         values = np.moveaxis(block, 1, 0).reshape(inputs.shape[1], -1) - origin
         sums += values.sum(1), np.square(values).sum(1)

@@ -26,9 +26,9 @@ _YEARS = range(1900, 2100)
 
 
 def orders_in_time(names: Sequence[Label]) -> list[list[Label]]:
-    """Returns each order that some reading of the names as dates gives; none if they are no dates.
+    """Returns the names in time order, once for each date format that gives a different order.
 
-    Dates that begin with a whole year and are all numbers are not looked at, as they rise in order anyway.
+    The list is empty if the names are not dates. Dates like 2024-01-31 are skipped: they already sort.
     """
     texts = [_plain(str(name)) for name in names]
     if all(re.fullmatch(r"\d+([.,]\d+)?", str(name)) for name in names):

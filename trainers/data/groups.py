@@ -33,7 +33,7 @@ def in_time(names: Sequence[Label]) -> list[Label] | None:
 
 
 def own_classes(info: DatasetInfo, groups: list[int], classes: list[int]) -> list[list[int]] | None:
-    """Returns each group's share of `classes`, or None if two groups share a class."""
+    """Returns the `classes` that occur in each group, or None if two groups share a class."""
     own = [
         [label for label in classes if info.group_sizes[group][label] or info.group_test_sizes[group][label]]
         for group in groups

@@ -51,7 +51,7 @@ class History:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self | None:
-        """Returns None if the file is damaged."""
+        """Reads a history. Returns None if the file is damaged."""
         try:
             with np.load(io.BytesIO(content)) as arrays:
                 return cls(*(arrays[each.name] for each in fields(cls)))
@@ -104,7 +104,7 @@ class History:
 
 
 def _contains(whole: Checksums, part: Checksums) -> bool:
-    """Returns whether `whole` has each of the other's values at least as often."""
+    """Returns whether each value occurs in `whole` at least as often as in `part`."""
     values, needed = np.unique(part, return_counts=True)
     ordered = np.sort(whole)
     found = np.searchsorted(ordered, values, "right") - np.searchsorted(ordered, values, "left")

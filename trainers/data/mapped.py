@@ -17,7 +17,7 @@ _MAPPED_BYTES, _MAPPED_ROWS = 2**24, 32
 _MAPPED_SPAN = 2**26
 _VALUES_IN_A_BLOCK = 2**22
 
-_copies: dict[str, Path] = {}  # by the original's name, which is the hash of its content
+_copies: dict[str, Path] = {}  # local copies of files, by the file's name, which is a hash of its content
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from trainers.config.options import OptionError, unknown
 from trainers.data.dataset import Label
 
-_SHORTEST_WORD = 3  # `a` and `A` are two letters, and `Co` and `CO` two substances
-_USUAL_CLASS_SIZE = 10  # beside smaller ones, a class of one is the end of a long tail
+_SHORTEST_WORD = 3  # shorter names may differ only in case on purpose, as `Co` and `CO` do
+_USUAL_CLASS_SIZE = 10  # if another class is smaller than this, a class of one example is plausible
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _MISSING_LABELS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 

@@ -34,7 +34,7 @@ class Source:
             self.inputs = inputs if isinstance(inputs, MappedInputs) else torch.from_numpy(inputs).to(device)
 
     def numbered(self, addresses: Tensor) -> "Source":
-        """Returns the same examples, where the number i stands for the address `addresses[i]`."""
+        """Returns this source with renumbered examples: the number i stands for `addresses[i]`."""
         other = copy.copy(self)
         other._addresses = addresses.to(self._device)
         return other

@@ -15,7 +15,7 @@ from trainers.data.validation import Holdout, training_size
 from trainers.records import Split
 from trainers.seeds import generator
 
-_WITH_OWN_ROWS = ("split", "recordings", "groups", "datasets")
+_STREAMS_WITH_ROWS_BY_TASK = ("split", "recordings", "groups", "datasets")
 
 
 def split_rows(benchmark: Benchmark, dataset: Dataset, run_seed: int) -> list[dict[Split, Tensor]]:
@@ -31,7 +31,7 @@ def split_rows(benchmark: Benchmark, dataset: Dataset, run_seed: int) -> list[di
     tasks, holdout = benchmark.task_classes(dataset.info, run_seed), Holdout(benchmark, dataset, order)
     trained, held_out, test_rows = [], [], []
     sources = _sources(benchmark, dataset.info)
-    for task, classes in enumerate(tasks if benchmark.stream in _WITH_OWN_ROWS else tasks[:1]):
+    for task, classes in enumerate(tasks if benchmark.stream in _STREAMS_WITH_ROWS_BY_TASK else tasks[:1]):
         eligible, source = torch.ones(len(order), dtype=torch.bool), sources[task]
         tested = torch.isin(test_labels, torch.tensor(classes))
         if benchmark.stream == "recordings":
@@ -41,7 +41,7 @@ def split_rows(benchmark: Benchmark, dataset: Dataset, run_seed: int) -> list[di
             eligible = torch.tensor(dataset.groups.train == source)[order]
             tested &= torch.tensor(dataset.groups.test == source)
         parts = [
-            holdout.parted(((labels == label) & eligible).nonzero()[:, 0], label, source)
+            holdout.divide(((labels == label) & eligible).nonzero()[:, 0], label, source)
             for label in sorted(classes)
         ]
         trained.append(_interleaved([train for train, _ in parts], benchmark))
@@ -161,9 +161,9 @@ def _with_overlap(tasks: list[Tensor], overlap: float) -> list[Tensor]:
     """Moves the share `overlap` of each task's examples, its last ones, to the other tasks in equal parts."""
     if not overlap:
         return tasks
-    hands: list[list[Tensor]] = [[] for _ in tasks]
+    parts_by_task: list[list[Tensor]] = [[] for _ in tasks]
     for task, examples in enumerate(tasks):
         kept = max(len(examples) - round(overlap * len(examples)), 1)
         for distance, stretch in enumerate([examples[:kept], *examples[kept:].tensor_split(len(tasks) - 1)]):
-            hands[(task + distance) % len(tasks)].append(stretch)
-    return [torch.cat(hand) for hand in hands]
+            parts_by_task[(task + distance) % len(tasks)].append(stretch)
+    return [torch.cat(parts) for parts in parts_by_task]

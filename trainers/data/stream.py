@@ -34,7 +34,7 @@ TRANSFORMS: dict[str, Callable[[tuple[int, ...], Benchmark, Seeds], Transform]] 
     "nonstationary": Corruptions,
 }
 PADDING = -1  # fills up the rows of those seeds whose task has fewer examples than another seed's
-_NUMBERS_IN_A_PASS = 25_000  # input values for each 16 examples of a batch that is only evaluated
+_NUMBERS_IN_A_PASS = 25_000  # an evaluation batch has 16 examples for each time that an input fits in this
 
 _on_batch: ContextVar[Callable[[], None]] = ContextVar("on_batch", default=lambda: None)
 
@@ -46,14 +46,15 @@ class Batch:
     x: Tensor
     """The inputs, [runs, batch, *input shape]. Pixels lie in [0, 1]."""
     y: Tensor
-    """The right one among the active outputs, [runs, batch]. Without classes, targets [runs, batch, outputs].
+    """The index of the correct class among the active outputs, [runs, batch]. In a problem without classes,
+    the targets, [runs, batch, outputs].
     """
     task: int | Tensor
     """The task: one number for all examples, or [runs, batch]."""
     examples: Tensor
     """The examples' numbers, [runs, batch], by which `Stream.fetch` finds them again."""
     valid: Tensor | None = None
-    """None, or [runs, batch] and false where a pass over a task has run into padding."""
+    """A mask, [runs, batch], that is false for padding. It is None if the pass has no padding."""
     unscaled: Tensor | None = None  # the targets before scaling, if they differ from `y`
     by_seed: bool = field(default=False, init=False)  # runs of one seed are known to have the same examples
 
@@ -70,8 +71,9 @@ class Stream:
     test set. So a task is a list of numbers, and its images are made when a batch is fetched. With `overlap`,
     a task's list for training also holds numbers of other tasks.
 
-    Where the data can gain groups, n would change and memories would be lost. There the training examples are
-    counted through the tasks instead, and `Source.addresses` turns such a number into `task * n + row`.
+    If the data can gain groups, n may change, which would invalidate the numbers in a method's memory. Such a
+    stream numbers its training examples consecutively, task after task. `Source.addresses` turns such a
+    number into `task * n + row`.
     """
 
     def __init__(self, benchmark: Benchmark, dataset: Dataset, draws: Draws) -> None:
@@ -80,8 +82,8 @@ class Stream:
         self.problem = benchmark.problem_class(benchmark.target_moments(dataset), seeds.device)
         self.group_names = benchmark.group_names(dataset.info)
         self.shape = benchmark.input_shape(info)
-        self.example_bytes: int = dataset.train.inputs[0].nbytes  # what it costs to store one
-        # If so, a fetch reads from the host, which a CUDA graph cannot do.
+        self.example_bytes: int = dataset.train.inputs[0].nbytes  # the size of one stored input
+        # A memory-mapped dataset is fetched from the host, which a CUDA graph cannot do.
         self.is_mapped = bool(dataset.files)
         self._draws, self._seeds = draws, seeds
         self._peak = dataset.peak
@@ -156,7 +158,7 @@ class Stream:
 
         Only a batch for `training` is augmented.
         """
-        on_host(show_life)
+        on_host(send_heartbeat)
         if self._skipped is None:
             return self._fetch(examples, task, split, training)
         if (kind := (examples.shape, task)) not in self._skipped:
@@ -248,9 +250,9 @@ class Stream:
         return self._seeds.match(self._place_in_task, rows).gather(1, self._sources[split].labels[rows])
 
     def classes(self, examples: Tensor) -> Tensor:
-        """Returns each training example's class, counted over all tasks in any scenario.
+        """Returns each training example's class, numbered across all tasks in any scenario.
 
-        Padding comes last.
+        Padding gets the number after the last class.
         """
         classes = self._first_classes[self.tasks_of(examples)] + self.places(examples)
         return classes.where(examples != PADDING, self._first_classes[-1])
@@ -285,7 +287,7 @@ class Stream:
 
 
 def _counted_through_tasks(benchmark: Benchmark, dataset: Dataset) -> tuple[Tensor, Tensor]:
-    """Returns the address of each number, and the number of each training row. Padding stays padding."""
+    """Numbers the training rows task after task. Returns each number's address, and each row's number."""
     tasks, size = rows_by_task(benchmark, dataset)[:-1], len(dataset.train.labels)
     addresses = torch.cat([task * size + rows for task, rows in enumerate(tasks)])
     numbers = torch.full([size], PADDING)
@@ -293,7 +295,7 @@ def _counted_through_tasks(benchmark: Benchmark, dataset: Dataset) -> tuple[Tens
     return F.pad(addresses, (0, 1), value=PADDING), numbers
 
 
-def show_life() -> None:
+def send_heartbeat() -> None:
     """Sends a heartbeat, which tells the watchdog that this pack has not hung."""
     _on_batch.get()()
 

@@ -48,7 +48,7 @@ class Holdout:
     def __init__(self, benchmark: Benchmark, dataset: Dataset, order: Tensor) -> None:
         self._benchmark, self._info, self._order = benchmark, dataset.info, order
         self._recordings = None if dataset.recordings is None else torch.tensor(dataset.recordings)[order]
-        # Equal inputs have one number: the place of their original.
+        # Each example gets the index of the first example with the same input.
         self._inputs = (
             order.argsort()[torch.tensor(dataset.copies.originals)[order]] if dataset.copies else None
         )
@@ -57,12 +57,12 @@ class Holdout:
             self._sets = _first_places(self._inputs + len(order) * torch.tensor(dataset.groups.train)[order])
         self._has_copies = None if self._sets is None else self._sets.bincount()[self._sets] > 1
 
-    def parted(self, members: Tensor, label: int, source: int | None) -> tuple[Tensor, Tensor]:
-        """Returns a class's training examples and its held-out examples, given all its rising places."""
+    def divide(self, members: Tensor, label: int, source: int | None) -> tuple[Tensor, Tensor]:
+        """Divides a class's examples, given as ascending indices, into training and held-out ones."""
         if self._recordings is not None:
             return self._split_in_time(members, self._recordings[members])
         count = held_out_size(self._benchmark, len(members), self._info.smallest_holdout(label, source or 0))
-        # Where copies are fewer than the held-out examples, `unseen` loses little by leaving them out.
+        # With many copies, hold out whole sets of them. With few, `unseen` simply drops the held-out ones.
         if self._has_copies is not None and 0 < count <= self._has_copies[members].sum():
             members = self._whole_sets_first(members, count)
         return members[count:].sort().values, members[:count]

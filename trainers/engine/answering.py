@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainers.data.stream import show_life
+from trainers.data.stream import send_heartbeat
 from trainers.metrics.answers import Answered, with_single_spaces
 from trainers.models.language.decoding import batches_by_length, greedy
 from trainers.models.language.model import LanguageModel, answers_in, parts_of
@@ -19,7 +19,7 @@ Depth = Literal["losses", "matches", "answers"]  # each costs more than the one 
 
 @torch.no_grad()
 def answered(model: LanguageModel, rows: Tensor, depth: Depth) -> Answered:
-    """Returns the rows' losses and, by `depth`, answers, decoded up to the longest true answer's length."""
+    """Evaluates rows of tokens as far as `depth` asks. Decoding stops at the longest true answer's length."""
     losses, starts = _teacher_forced(model, rows)
     prompts, true = zip(*map(parts_of, rows.tolist()), strict=True)
     lengths = np.array(list(map(len, true)))
@@ -31,11 +31,11 @@ def answered(model: LanguageModel, rows: Tensor, depth: Depth) -> Answered:
 
     def is_needed(number: int, tokens: Tokens) -> bool:
         """Returns whether to decode further. For a match alone, it stops once the answer is wrong."""
-        show_life()
-        so_far = with_single_spaces(prompting.text_of(tokens).rstrip("\ufffd"))  # half of a character
+        send_heartbeat()
+        so_far = with_single_spaces(prompting.text_of(tokens).rstrip("\ufffd"))  # an incomplete character
         return depth == "answers" or with_single_spaces(expected[number]).startswith(so_far)
 
-    open_ones = [
+    unfinished = [
         number
         for number, start in enumerate(starts)
         if start[-1] not in prompting.ends and is_needed(number, start)
@@ -43,11 +43,11 @@ def answered(model: LanguageModel, rows: Tensor, depth: Depth) -> Answered:
     decoded = greedy(
         model.trunk,
         prompting,
-        [prompts[number] for number in open_ones],
+        [prompts[number] for number in unfinished],
         int(lengths.max()),
-        lambda place, tokens: is_needed(open_ones[place], tokens),
+        lambda place, tokens: is_needed(unfinished[place], tokens),
     )
-    answers = dict(enumerate(starts)) | dict(zip(open_ones, decoded, strict=True))
+    answers = dict(enumerate(starts)) | dict(zip(unfinished, decoded, strict=True))
     given = list(map(prompting.text_of, answers.values()))
     matches = np.array(
         [with_single_spaces(a) == with_single_spaces(b) for a, b in zip(given, expected, strict=True)]
@@ -63,7 +63,7 @@ def _teacher_forced(model: LanguageModel, rows: Tensor) -> tuple[np.ndarray, lis
     """
     losses, starts = np.zeros(len(rows)), list[Tokens]([[]] * len(rows))
     for numbers in batches_by_length((rows >= 0).sum(1).tolist(), tokens_in_a_pass(rows.device)):
-        show_life()
+        send_heartbeat()
         true = answers_in(rows[numbers])
         present = true >= 0
         outputs, labels = model(rows[numbers]).unflatten(1, (-1, model.feature_size))[present], true[present]

@@ -1,8 +1,8 @@
 """Turns `train.flops` into each task's number of steps, by measuring a short trial of the method.
 
-A schedule must know a task's length beforehand, and work after the steps, such as an importance pass, must be
-paid for too. So one run learns each task for a few steps, with all its other work. The cost of further steps
-is extrapolated.
+A schedule needs a task's length in advance, and the budget also covers work after the steps, such as an
+importance pass. So a trial run learns each task for a few steps, and does all that other work. The cost of
+further steps is extrapolated.
 """
 
 from bisect import bisect_right
@@ -26,7 +26,7 @@ from trainers.seeds import global_seed
 
 _FIRST_TRIAL, _GROWTH = 4, 4  # the steps of a task's first trial, and the factor for each further one
 _MOST_STEPS = 10**9
-_TOLERANCE = 0.01  # the share of its budget by which a task may miss what the trial predicted
+_TOLERANCE = 0.01  # how far a task's cost may differ from the prediction, as a share of its budget
 _planned: dict[tuple[object, ...], tuple[Allowance, ...]] = {}
 
 
@@ -48,7 +48,7 @@ def require_kept(config: Config, task: int, spent: int) -> None:
     if budget and abs(spent - predicted) > _TOLERANCE * budget:
         raise ShapeError(
             f"{config.method_name} cannot keep to train.flops: task {task} took {spent:.3g} operations, "
-            f"where its first steps promised {predicted:.3g}. Its steps differ in cost, so use train.steps"
+            f"but its first steps predicted {predicted:.3g}. Its steps differ in cost, so use train.steps"
         )
 
 
@@ -67,21 +67,21 @@ class _Trial:
 
     @property
     def step_flops(self) -> int:
-        return _last_rise([0, *self.up_to_step])
+        return _last_increase([0, *self.up_to_step])
 
     @property
     def has_settled(self) -> bool:
         """Whether further steps will cost the same. They may not while a memory is filling."""
         return (
             self.steps >= _FIRST_TRIAL
-            and self.step_flops == _last_rise(self.up_to_step[:-1])
+            and self.step_flops == _last_increase(self.up_to_step[:-1])
             and len(set(self.stored_bytes[1 - _FIRST_TRIAL :])) == 1
         )
 
     def cost(self, phase_steps: Callable[[int], int], steps: int) -> int:
         """Predicts the operations of the task with so many steps. Later phases may grow with them."""
         own = self.up_to_step[min(steps, self.steps) - 1] + max(steps - self.steps, 0) * self.step_flops
-        phase_step_flops = _last_rise([self.up_to_step[-1], *self.up_to_phase_step])
+        phase_step_flops = _last_increase([self.up_to_step[-1], *self.up_to_phase_step])
         more_phase_steps = phase_steps(steps) - phase_steps(self.steps)
         return own + self.total - self.up_to_step[-1] + more_phase_steps * phase_step_flops
 
@@ -98,7 +98,7 @@ def _held_bytes(method: Method) -> int:
     )
 
 
-def _last_rise(totals: list[int]) -> int:
+def _last_increase(totals: list[int]) -> int:
     return totals[-1] - totals[-2] if totals[1:] else 0
 
 
@@ -119,7 +119,7 @@ class _Planner:
         train = self._config.train_at(task)
         if train.flops and (train.epochs or train.steps):  # the method has fixed the length itself
             total = self._try(task, None).total
-            self._require_enough(task, total, "its fixed amount of training")
+            self._require_budget(task, total, "its fixed amount of training")
             return Allowance(None, total)
         # A task without a budget is tried too, for the state that it leaves to the next.
         most = _MOST_STEPS if train.flops else max(train.steps_for(self._examples[task]), 1)
@@ -129,7 +129,7 @@ class _Planner:
             cost = partial(trial.cost, partial(self._phase_steps, task))
             steps = most
             if train.flops:
-                self._require_enough(task, cost(1), "one step and its other work")
+                self._require_budget(task, cost(1), "one step and its other work")
                 steps = bisect_right(range(1, most + 1), train.flops, key=cost)
                 if steps == _MOST_STEPS:  # its steps are free, as when nothing is left to train
                     steps = length
@@ -144,7 +144,7 @@ class _Planner:
         train = config.train.at_task(task).changed({"steps": steps})
         return config.method_class.phase_steps(task, config.method, train, self._sizes)
 
-    def _require_enough(self, task: int, needed: int, what: str) -> None:
+    def _require_budget(self, task: int, needed: int, what: str) -> None:
         train, name = self._config.train, self._config.method_name
         if needed > (budget := train.at_task(task).flops or 0):
             key = "train.first_task.flops" if train.first_task.flops and not task else "train.flops"

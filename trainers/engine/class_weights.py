@@ -22,8 +22,8 @@ class ClassWeights:
         """Sets the weights from the examples that a method trains on in this task.
 
         Args:
-            balanced_memory: [runs, n]. Earlier tasks are counted as it holds them, so that a rare class
-                which it has made frequent is not favoured twice.
+            balanced_memory: The examples in a class-balanced memory, [runs, n]. If given, earlier tasks are
+                counted from it. It already oversamples rare classes, which must not be favoured twice.
             mixes_tasks: The method trains on several tasks as one set, so they are counted together.
         """
         stream, spread = self._stream, self._seeds.spread

@@ -42,7 +42,7 @@ class Config:
     method_class: type[Method]
     method: Options
     train: TrainOptions
-    allowances: tuple[Allowance, ...] = ()  # for each task, once `budget.with_allowances` has measured them
+    allowances: tuple[Allowance, ...] = ()  # one for each task, set by `budget.with_allowances`
 
     def __post_init__(self) -> None:
         if self.train.outputs is None:
@@ -107,7 +107,7 @@ class Config:
         return fitted
 
     def _check_optimizer(self, train: TrainOptions, network: Network) -> None:
-        # A plain method chooses the parameters itself, and may pass a closure.
+        # A plain method's optimizer gets no trial step: it has its own parameters, and may get a closure.
         check_optimizer(train, None if hasattr(self.method_class, "plain_class") else network.shapes)
 
     def encoding(self, info: DatasetInfo) -> Encoded | None:
@@ -133,7 +133,7 @@ class Config:
 
     @property
     def init(self) -> str | None:
-        """The file whose weights its runs start from, as the spec names it."""
+        """The file of starting weights that `model.init` names, if any."""
         return find_backbone(self.model_name).init(self.model)
 
     @property
@@ -163,15 +163,15 @@ class Config:
             problem = f"{self.method_name} cannot serve the {benchmark.scenario} scenario, only {served}"
             raise OptionError("method.name", f"{problem}. Give it a variant with a scenario of its own")
         if benchmark.overlap and method.needs_disjoint_tasks:
-            problem = (
-                f"{self.method_name} needs each class to stay in its task, which `overlap` does not keep to"
-            )
+            problem = f"{self.method_name} needs each class to stay in its task, but `overlap` moves examples"
             raise OptionError("method.name", f"{problem}. Give it a variant with `overlap: 0`")
         for key, values in self._values_per_task().items():
             if len(values) > benchmark.tasks:
                 raise OptionError(key, f"has {len(values)} values for {benchmark.tasks} task(s). Remove some")
         if benchmark.normalize and isinstance(self.model, Pretrained.Options):
-            raise OptionError("benchmark.normalize", "a pretrained model brings its own. See model.normalize")
+            raise OptionError(
+                "benchmark.normalize", "a pretrained model brings its own normalisation. Use model.normalize"
+            )
         if benchmark.task_free:
             self._check_task_free()
 
@@ -214,7 +214,7 @@ class Config:
         obstacles = {
             f"{benchmark.problem} has no classes to count": not benchmark.problem_class.has_classes,
             f"{self.method_name} has its own way to treat classes": not self.method_class.takes_class_weights,
-            "a task-free stream does not tell a task's counts": benchmark.task_free,
+            "a task-free stream hides each task's class sizes": benchmark.task_free,
             "under `overlap`, the few examples of other tasks would outweigh a task's own": benchmark.overlap,
         }
         for obstacle in (text for text, applies in obstacles.items() if applies):
@@ -229,7 +229,7 @@ class Config:
         }
 
     def _check_task_free(self) -> None:
-        train, advice = self.train, "which `task_free` does not tell"
+        train, advice = self.train, "which `task_free` hides"
         if need := self.method_class.needs_boundaries(self.method):
             raise OptionError(
                 "method.name", f"{self.method_name} needs the boundaries between tasks, {advice}. {need}"
@@ -276,7 +276,7 @@ class Config:
         return train.model_copy(update={"flops": None}).changed({"steps": self.allowances[task].steps})
 
     def _with_estimated_steps(self, train: TrainOptions, info: DatasetInfo) -> TrainOptions:
-        """Estimates the steps of an unmeasured budget. A step is three passes of two operations a weight."""
+        """Estimates the steps of an unmeasured budget. A step costs three forward passes."""
         if not train.flops or train.epochs or train.steps:
             return train
         step = 6 * example_cost(self, info) * train.batch_size

@@ -73,14 +73,14 @@ def _reads_task_count(config: Config) -> str | None:
 
 
 def relearns_last_task(config: Config) -> bool:
-    """Returns whether the last task is trained in another way than it would be before a further task."""
+    """Returns whether a task is trained differently when it is the last, and so must be learned again."""
     method = config.method_class
     # Under a budget, the operations that `end_task` would have taken go into more steps.
     return method.shortens_last_task or (config.train.has_budget and not method.ends_last_task)
 
 
 def states_to_keep(config: Config, info: DatasetInfo) -> list[int]:
-    """Returns after how many tasks a run's state is kept, so that it can go on later."""
+    """Returns the numbers of tasks after which a run's state is kept, so that it can continue later."""
     benchmark = config.benchmark
     has_all_classes = benchmark.stream == "split" and sum(benchmark.widths) == len(info.class_sizes)
     if has_all_classes or obstacle_to_going_on(config, info):

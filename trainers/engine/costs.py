@@ -20,13 +20,14 @@ from trainers.seeds import CPU
 # Beyond about this many weights and activations, a larger pack is no faster on a CPU.
 _NUMBERS_IN_A_CPU_PACK = 5_000_000
 _RUNS_IN_A_CPU_PACK, _RUNS_IN_A_GPU_PACK = 64, 256
-# Gradients, moments, a method's state and temporaries; what a backward pass keeps of each layer's output.
+# A weight comes with gradients, moments, a method's state and temporaries. An activation comes with the
+# copies that the backward pass keeps.
 _BYTES_PER_WEIGHT, _BYTES_PER_ACTIVATION = 4 * 12, 4 * 6
-# A run's own frozen weights count as statistics: the model has them, and perhaps a teacher.
+# Statistics include a run's own frozen weights. The model holds one copy, and a teacher may hold another.
 _BYTES_PER_STATISTIC = 4 * 2
 # Weights, two moments and a method's two tensors, held as bytes and again as tensors while they are read.
 _CHECKPOINT_BYTES_PER_WEIGHT = 4 * 5 * 2
-# A pass over a pretrained model holds about so many results of its widest layer at once.
+# A pretrained model's pass holds about this many tensors of the size of its widest layer's output at once.
 _WIDEST_AT_ONCE = 4
 # The allocator holds more than is in use, as freed blocks do not always fit the next request.
 _ALLOCATOR_FACTOR = 1.3
@@ -42,7 +43,8 @@ _COPIES_IN_A_CHECK, _WRITTEN_BYTES_PER_WEIGHT = 2, 4 * 5
 _GPU_BYTES_PER_PACK = 2**28
 # In multiplications, for each step of a pretrained model.
 _COST_OF_A_MODULE, _COST_OF_A_FROZEN_BYTE = 4e6, 5
-# Each pack takes about 8 eager steps in each task, to record and check. Shorter tasks do not repay that.
+# Recording and checking cost each pack about 8 eager steps in each task. In tasks with fewer steps than
+# this, a pack for each run is not worth that cost.
 _STEPS_THAT_REPAY_A_PACK = 500
 
 
@@ -53,8 +55,8 @@ class Footprint:
     gpu_bytes: int
     host_bytes: int
     data_key: str
-    # Whether it lets other packs have turns. A plain method cannot pause, and all packs of a user's model
-    # would share one instance of it.
+    # Whether the pack can pause, and so share its worker with others. A plain method cannot pause. Nor can
+    # a user's model, as all packs would share one instance of it.
     pauses: bool
 
 
@@ -84,7 +86,7 @@ def pack_size(
     if gpu_bytes is None and isinstance(network.backbone, Pretrained):
         fitting = max(_NUMBERS_IN_A_CPU_PACK * _BYTES_PER_ACTIVATION // own, _RUNS_OVER_A_TRUNK_ON_A_CPU)
         fitting = min(fitting, _RUNS_IN_A_CPU_PACK)
-        own *= 2  # the estimate may be half of the truth, and a smaller pack loses little
+        own *= 2  # the real need may be twice the estimate, and a smaller pack is hardly slower
     elif gpu_bytes is None:
         activations = sum(layer.activations for layer in network.layers) * _batch_size(config)
         activations += _methods_activation_bytes(config, network) // _BYTES_PER_ACTIVATION
@@ -99,7 +101,7 @@ def pack_size(
 
 
 def is_faster_alone_on_a_gpu(config: Config, info: DatasetInfo, seed: int) -> bool:
-    """Returns whether such runs are faster on a stream each than in a pack's grouped convolutions.
+    """Returns whether these runs are faster on separate CUDA streams than as one pack.
 
     That holds only for recorded steps. A user's method may not be recordable, so it stays in a pack.
     """
@@ -182,7 +184,7 @@ def _pretrained_activation_bytes(
     """Returns the memory that a training step or an evaluation needs, whichever is more."""
     batch, limits = _batch_size(config), pass_limits(config.train, network)
     costs = backbone.example_costs(info, batch, longest=True)
-    # A costlier step takes replayed examples too, or passes its own several times.
+    # A method with a higher `relative_cost` adds replayed examples to a step, or makes several passes.
     more_passes = min(max(config.method_class.relative_cost - 1, 0), 2)
     more = getattr(config.method, "replay_batch", None) or batch
     in_step = batch + more_passes * more

@@ -1,4 +1,4 @@
-"""A dataset as a pretrained model's features or tokens: made once, and features kept on disk."""
+"""Encodes a dataset once, as a pretrained model's features or tokens. Features are cached on disk."""
 
 import hashlib
 import os
@@ -32,7 +32,7 @@ _VERSION = 2
 _IMAGES_IN_A_CHUNK, _TEXTS_IN_A_CHUNK, _BATCH = 128, 512, 32
 _SMALL_SIDE = 96  # a whole chunk of such images is one batch
 
-Rows = NDArray[np.int64]  # counted through the training examples, and on through the test examples
+Rows = NDArray[np.int64]  # the training examples are numbered first, and the test examples after them
 
 
 class Encoding:

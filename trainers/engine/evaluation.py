@@ -56,7 +56,7 @@ class _Pass:
         self._keeps_scores, self._keeps_classes = keeps_scores, keeps_classes
         heads = pack.model.network.heads
         self._classes = heads.width if heads.scenario == "task" else heads.units
-        # The wrong predictions of each class, then the right ones, then those right if the task were told.
+        # Counts of wrong predictions by class, then of right ones by class, then of task-aware right ones.
         self.counts = torch.zeros(pack.runs, 2 * self._classes + 1, dtype=torch.long, device=pack.device)
         self.finite = torch.ones(pack.runs, dtype=torch.bool, device=pack.device)
         self._one = self.counts.new_ones(())
@@ -263,9 +263,7 @@ def task_sizes(pack: Pack, split: Split) -> list[list[int]]:
 
 
 def chance_rows(pack: Pack, split: Split) -> list[list[float]]:
-    """Returns each run's expected accuracy on every task when guessing by the task's class shares
-    in training.
-    """
+    """Returns each run's expected accuracy on every task, if it guessed by the training class frequencies."""
     stream = pack.stream
 
     def shares(task: int, of: Split) -> Tensor:

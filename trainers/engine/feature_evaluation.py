@@ -14,7 +14,7 @@ from trainers.metrics.values import defined, runs_of_one_size
 from trainers.records import Row, Split
 
 _PROBE_EXAMPLES = 5_000  # the most training examples of a task on which a probe is fitted
-_CKA_EXAMPLES = 500  # the most examples of a task whose features checkpoints hold
+_CKA_EXAMPLES = 500  # the most examples of a task that CKA compares; checkpoints store their features
 
 
 @torch.no_grad()
@@ -52,7 +52,7 @@ def _probe(pack: Pack, task: int, splits: Sequence[Split]) -> dict[Split, Row]:
     for split in splits:
         accuracies, sizes = torch.full([pack.runs], torch.nan).double(), sizes_by_run(pack, task, split)
         if train and (tested := features_of(pack, task, split)):
-            # One run at a time, as its products are large enough, and would take much memory together.
+            # One run at a time: batching these large products would only cost memory.
             for run in (run for run, size in enumerate(sizes) if size):
                 own_train = (each[run, None, : train_sizes[run]] for each in train)
                 accuracies[run] = probe(
@@ -71,7 +71,7 @@ def _cka(pack: Pack, task: int, splits: Sequence[Split]) -> dict[Split, Row]:
         if (is_new or key in kept) and (found := features_of(pack, task, split, _CKA_EXAMPLES)):
             now = found[0]
             if is_new and pack.settings[0].evaluate != "current":
-                # All have one length, so that the checkpoints of any runs can be stacked.
+                # Padded to one length, so that the checkpoints of any runs can be stacked.
                 kept[key] = F.pad(now, (0, 0, 0, _CKA_EXAMPLES - now.shape[1]))
             sizes = [min(size, _CKA_EXAMPLES) for size in sizes_by_run(pack, task, split)]
             for runs, size in runs_of_one_size(sizes, max(now.shape[2], _CKA_EXAMPLES)):

@@ -29,7 +29,7 @@ from trainers.records import Row, Sample, Split
 _SAMPLES_OF_A_TASK, _FIRST_TASKS_SAMPLED = 2, 3
 _TOKENS_OF_A_SAMPLE = 48
 
-_of_pretrained_models: WeakKeyDictionary[LanguageModel, dict[object, Answered]] = WeakKeyDictionary()
+_results_before_training: WeakKeyDictionary[LanguageModel, dict[object, Answered]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Measured:
 
 
 def measure(pack: Pack, split: Split, tasks: range, metrics: Sequence[str]) -> list[Measured | None]:
-    """Returns None for a run whose losses are not finite."""
+    """Returns each run's results on these tasks, or None for a run whose losses are not finite."""
     return [
         pack.on_language_model(run, partial(_measure_run, pack, run, split, tasks, metrics))
         for run in range(pack.runs)
@@ -71,7 +71,7 @@ def _measure_run(
     is_final = split == "test" and pack.tasks_learned == pack.stream.benchmark.tasks
     for task in tasks:
         places, rows = examples_of(pack, run, task, split)
-        found = _answered_once(pack, model, rows, _depth_for(metrics))
+        found = _answered_with_cache(pack, model, rows, _depth_for(metrics))
         if not np.isfinite(found.losses).all():
             return None
         scores = found.by_example()
@@ -89,12 +89,12 @@ def _measure_run(
     return measured
 
 
-def _answered_once(pack: Pack, model: LanguageModel, rows: Tensor, depth: Depth) -> Answered:
+def _answered_with_cache(pack: Pack, model: LanguageModel, rows: Tensor, depth: Depth) -> Answered:
     """Evaluates the rows, and caches the result before training, when every run is the pretrained model."""
     config = pack.configs[0]
     if pack.tasks_learned or pack.steps_in_task or config.init or is_users_code(config.method_class):
         return answered(model, rows, depth)
-    known = _of_pretrained_models.setdefault(cast(Generative.Options, config.model).encoder(), {})
+    known = _results_before_training.setdefault(cast(Generative.Options, config.model).encoder(), {})
     key = hashlib.sha256(rows.cpu().numpy().tobytes()).digest(), depth, pack.device, config.train.precision
     if key not in known:
         known[key] = answered(model, rows, depth)

@@ -15,9 +15,9 @@ Labels = Sequence[Sequence[Label]]  # for each task, the class or target of each
 
 
 def unit_places(before: Labels, after: Labels, heads: Heads) -> list[int]:
-    """Returns the unit that each old unit becomes. Raises KeyError if one has no place."""
+    """Returns the new index of each old output unit. Raises KeyError if an old label is gone."""
     if heads.scenario == "domain" and any(head != after[0] for head in after):
-        return list(range(max(map(len, before))))  # each task's own classes take the units from the first on
+        return list(range(max(map(len, before))))  # each task numbers its own classes from unit 0
 
     def units(labels: Labels) -> list[tuple[int, str]]:
         with_own_heads = labels[:1] if heads.scenario == "domain" else labels
@@ -43,8 +43,8 @@ class Growth:
         """Returns a checkpoint's tensors with room for the new units.
 
         Args:
-            fresh: The tensors of a run that has just been set up, by the same paths. They show which other
-                tensors have an axis over the units, and they give the new entries. The rest get zeros.
+            fresh: The tensors of a newly built run, by the same paths. Their shapes show which tensors have
+                an axis over the units, and their values fill the new entries. Other new entries are zero.
         """
         return {path: self._grown(path, tensor, fresh.get(path)) for path, tensor in saved.items()}
 
@@ -75,9 +75,7 @@ class Growth:
         return fresh.shape[-1:] == (networks * self.network.size,)
 
     def _start_new_classes_at_the_mean(self, weights: Tensor) -> None:
-        """Sets each class that joins an old head to the mean of that head's units, so no prediction
-        changes.
-        """
+        """Sets each new unit of an old head to the mean of its old units, so no prediction changes."""
         network, heads = self.network, self.network.heads
         is_old = torch.zeros(heads.units, dtype=torch.bool).index_fill_(0, self._units, True)
         widths = [heads.units] if heads.scenario == "domain" else list(heads.widths)

@@ -34,7 +34,7 @@ class Quota:
 
     def applied_to(self, whole: TaskScores) -> TaskScores:
         """Returns small copies, so that the arrays of a whole pack need not stay in memory."""
-        chosen = slice(None) if self.share >= 1 else _lots(whole.examples) < self.share
+        chosen = slice(None) if self.share >= 1 else _uniform_by_example(whole.examples) < self.share
         return TaskScores(
             whole.task,
             whole.size,
@@ -49,7 +49,7 @@ class Quota:
 def with_jackknife(whole: TaskScores, problem: str, metrics: Sequence[str]) -> TaskScores:
     """Adds jackknife values of the user's metrics, leaving out a tenth of the examples at a time.
 
-    Comparisons tell from these how much the metric depends on the test sample, and need not run its code.
+    Comparisons estimate the metric's sampling error from these values, without running the user's code.
     """
     references = [each for each in metrics if ":" in each]
     if not references or whole.scores is None:
@@ -62,7 +62,7 @@ def with_jackknife(whole: TaskScores, problem: str, metrics: Sequence[str]) -> T
         scored = Scored(problem, scores[None, rest], targets[None, rest], [int(rest.sum())])
         try:
             return values_of(reference, scored)[0]
-        except OptionError:  # it may need an example that is left out, such as a class's only one
+        except OptionError:  # the metric may fail without these examples, as when a class has no other
             return None
 
     left_out = {
@@ -73,11 +73,11 @@ def with_jackknife(whole: TaskScores, problem: str, metrics: Sequence[str]) -> T
 
 def jackknife_groups(examples: NDArray[np.int64]) -> list[NDArray[np.bool_]]:
     """Returns a mask over the examples for each tenth of them. They are the same in every run."""
-    groups = (_lots(examples) * _JACKKNIFE_GROUPS).astype(int)
+    groups = (_uniform_by_example(examples) * _JACKKNIFE_GROUPS).astype(int)
     return [groups == group for group in range(_JACKKNIFE_GROUPS)]
 
 
-def _lots(examples: NDArray[np.int64]) -> NDArray[np.float64]:
+def _uniform_by_example(examples: NDArray[np.int64]) -> NDArray[np.float64]:
     """Returns a number in [0, 1) for each example. All runs draw the same, so that their samples pair up."""
     return np.random.RandomState(0).rand(examples.max(initial=0) + 1)[examples]
 

@@ -1,4 +1,4 @@
-"""The loss, and what a method logs: means over stretches of steps, summed up on the device."""
+"""Logs the loss and a method's own values. Each point is a mean over several steps, summed on the device."""
 
 import math
 from numbers import Real

@@ -7,11 +7,11 @@ from trainers.records import Record, Row, Scores
 
 
 def lengthened(record: Record, blank: Record, unchanged: int) -> Record:
-    """Returns the record with None wherever a row lacks a task, or measured one whose data has changed.
+    """Returns the record with each row extended. New tasks, and tasks whose data has changed, get None.
 
     Args:
         blank: The record of the same run before its first task, on the longer stream.
-        unchanged: So many tasks have the same data as before.
+        unchanged: The number of tasks whose data is the same as before.
     """
     for scores, new in ((record["val"], blank["val"]), (record["test"], blank["test"])):
         if not scores or not new:
@@ -47,7 +47,7 @@ def fill_in(scores: Scores, task: int, rows: dict[str, Row]) -> None:
 
 
 def note_missing_next(scores: Scores, measured: Sequence[str]) -> None:
-    """Marks the last row of each other metric, whose entry for the next task will stay None."""
+    """Notes, for each metric that was not `measured`, that its last row has no value for the next task."""
     for name, matrix in scores.get("matrices", {}).items():
         if name not in measured and matrix[-1]:
             lacking = scores.setdefault("lacks_next", {})

@@ -66,7 +66,7 @@ def _next_task(pack: Pack, after_plain_step: Callable[[], object]) -> Iterator[N
 
 
 def end_former_last_task(pack: Pack) -> None:
-    """Calls the `end_task` that was left out after the latest task, because no other was to follow it."""
+    """Calls the `end_task` that was skipped after the last task, now that the stream has more tasks."""
 
     def work() -> Iterator[None]:
         pack.draws.begin_task(pack.task)
@@ -191,7 +191,9 @@ def _changes(phase: Phase, run: int) -> dict[str, Any]:
     if (changes.schedule == "multistep") != bool(changes.milestones):
         raise ShapeError("a phase's `train` takes `schedule: multistep` and `milestones` together")
     if changes.flops:
-        raise ShapeError("a phase's `train` takes `epochs` or `steps`. Its `flops` come out of the task's")
+        raise ShapeError(
+            "a phase's `train` takes `epochs` or `steps`, but not `flops`. The task's budget covers it"
+        )
     return changes.given()
 
 
@@ -225,7 +227,8 @@ def _describe_weights(pack: Pack, weights: Tensor, optimizers: dict[str, Optimiz
 def _recorded(pack: Pack, work: Callable[[Any], None], *hooks: object) -> Callable[[Any], None]:
     """Returns `work` as a recorded step, unless the method is never recorded.
 
-    `hooks` run between steps or hold state of their own. If they are a user's, their state is watched too.
+    `hooks` are functions that run between steps, or hold their own state. The recording also watches the
+    state of those that a user wrote.
     """
     kind = "steps of later phases" if pack.phase else "training steps"
     if reason := pack.method.never_recorded:

@@ -31,7 +31,7 @@ from trainers.ops.cross_entropy import cross_entropy as cross_entropy  # users i
 from trainers.problems import Problem
 from trainers.records import Scenario
 
-# The engine calls these tools too, so a method's own function of such a name would take their place.
+# The engine calls these helpers too, so a subclass must not reuse their names.
 _NOT_TO_OVERRIDE = ("example_weights", "for_each", "log")
 
 
@@ -64,9 +64,9 @@ class Phase:
 
     Args:
         loss: Returns each run's loss on a batch, as the hook `loss` does.
-        examples: The numbers of an epoch's examples, [runs, n], such as `memory.stored()`. A function that
-            returns them is called after `begin`.
-        train: What differs from the `train` section, such as `{"epochs": 5, "lr": self.options.rate}`.
+        examples: The numbers of the examples to train on, [runs, n], such as `memory.stored()`. It may be a
+            function that returns them, which is called after `begin`.
+        train: Overrides of the `train` section, such as `{"epochs": 5, "lr": self.options.rate}`.
             The rate is constant unless this gives a schedule or a warm-up.
         parts: The names of the parts to train. By default all that are not frozen.
         begin: Prepares the phase. A run that resumes within the phase does not call it again.
@@ -104,7 +104,7 @@ class Method(Stateful):
     default_model_options: ClassVar[Mapping[str, Any]] = {}
     """Defaults for the keys of `model` that the spec leaves out, as in `{"head": "cosine"}`."""
     needs_disjoint_tasks: ClassVar[bool] = False
-    """True refuses `benchmark.overlap`."""
+    """True makes a spec with `benchmark.overlap` invalid for this method."""
     ends_last_task: ClassVar[bool] = True
     """False skips `end_task` after the last task, if that hook only prepares for the next task."""
     takes_gradient_steps: ClassVar[bool] = True
@@ -116,20 +116,20 @@ class Method(Stateful):
     # If true, new output units must follow the old ones when heads grow.
     needs_units_in_place: ClassVar[bool] = False
     makes_one_pass: ClassVar[bool] = False
-    """True says that the method sees each example once, whatever length `train` gives."""
+    """True says that the method sees each example once, whatever `train.epochs` or `train.steps` is."""
     trains_first_task: ClassVar[bool] = False
     """True makes an exception to `takes_gradient_steps` and `makes_one_pass`: if the model has a backbone to
     train, the first task is trained as `train` says."""
     phases_take_momentum: ClassVar[bool] = True
-    """True says that a later phase may run SGD with `train.momentum`, which then acts under Adam too."""
+    """True says that a later phase may use SGD, so `train.momentum` has an effect even with Adam."""
     augments: ClassVar[bool] = True
-    """False keeps `benchmark.augment` away from the method's `batches`."""
+    """False switches off `benchmark.augment` for the method's `batches`."""
     mixes_tasks: ClassVar[bool] = False  # its `training_order` holds examples of earlier tasks too
     runs_the_backbone: ClassVar[bool] = False
     """True says that the method needs a frozen backbone itself, and cannot use its cached features."""
     relative_cost: ClassVar[float] = 1  # a step's cost against fine-tuning; for estimates of the time left
-    # A baseline's static method, which takes the place of `predict` in a time stream. It gets the previous
-    # row's `y`, the problem and the number of active outputs, and returns [runs, batch, active outputs].
+    # A baseline may set this to a static method, which replaces `predict` in a time stream. It gets the
+    # previous row's `y`, the problem and the number of active outputs. It returns [runs, batch, outputs].
     predict_from_previous: ClassVar[Any] = None
     exempt: ClassVar[Mapping[str, str]] = {}
     """The clauses of `sweeper check` that do not apply, with reasons: `{"memory": "it is a bound"}`."""
@@ -138,7 +138,7 @@ class Method(Stateful):
     smallest_options: ClassVar[Mapping[str, Any]] = {}
     """Options for `sweeper check`, instead of defaults that take too long."""
     smallest_memory: ClassVar[int] = 12
-    """The `memory` that `sweeper check` allows the method, on nine classes."""
+    """The value of the option `memory` in `sweeper check`, whose data has nine classes."""
 
     problems: ClassVar[tuple[str, ...]] = ("classification",)
     """The problems that the method serves, such as `EVERY_PROBLEM`. A subclass does not inherit it."""
@@ -147,16 +147,16 @@ class Method(Stateful):
     inherit it.
     """
     handles_padding: ClassVar[bool] = False
-    """True lets seeds whose tasks differ in size share a pack under `train.steps`. `stream.examples` may then
-    end in −1, and an example from `stream.in_order` counts only where `batch.valid` is true or None. A
-    subclass does not inherit it.
+    """True lets seeds whose tasks differ in size share a pack under `train.steps`. The method must then
+    handle padding: the rows of `stream.examples` may end in −1, and a batch from `stream.in_order` may have a
+    mask `batch.valid`, which is false for padding. A subclass does not inherit it.
     """
 
     # A step is recorded only if it changes no Python state. These attributes are exempt, as each step sets
     # them before it reads them. So is a `HostCounter`.
     step_attributes: ClassVar[tuple[str, ...]] = ("_Method__context",)
     never_recorded: ClassVar[str] = ""
-    """A reason, such as "it reads the clock", makes all steps run eagerly."""
+    """Set it to a reason, such as "it reads the clock", to run all steps eagerly, without recording."""
 
     class Options(BaseOptions):
         pass
@@ -170,7 +170,7 @@ class Method(Stateful):
         "optimizer",
         "settings",
     )
-    """The attributes that checkpoints leave out, besides those that the base classes name."""
+    """The attributes that checkpoints leave out. They are added to those of the base classes."""
     _never_saved: ClassVar[frozenset[str]] = frozenset({*unsaved, "_Method__context"})
 
     def __init_subclass__(cls) -> None:
@@ -209,7 +209,7 @@ class Method(Stateful):
         super().__setattr__(name, value)
 
     def state(self) -> dict[str, Any]:
-        # A module that is still one has no tensors, like a loss function.
+        # A module that was not turned into a part has no tensors to save. A loss function is an example.
         return {
             name: value
             for name, value in vars(self).items()
@@ -240,7 +240,7 @@ class Method(Stateful):
 
     @classmethod
     def needs_task_count(cls, options: Any, heads: Heads) -> str | None:
-        """Returns a reason if the first tasks depend on how many follow, so the stream cannot grow.
+        """Returns a reason if training depends on the total number of tasks, so that the stream cannot grow.
 
         A user's method whose module reads `heads.tasks` or `benchmark.tasks` cannot continue to further tasks
         until it overrides this to return None.
@@ -259,7 +259,7 @@ class Method(Stateful):
 
     @classmethod
     def examples_per_task(cls, sizes: TaskSizes, options: Any) -> list[int]:
-        """Returns the examples in an epoch of each task. Schedules need it if `batches` changes that."""
+        """Returns the number of examples in an epoch of each task. Override it if `batches` changes that."""
         return sizes.examples
 
     @classmethod
@@ -269,20 +269,20 @@ class Method(Stateful):
 
     @classmethod
     def memory_layout(cls, sizes: TaskSizes, options: Any) -> object:
-        """Returns JSON that fixes the shapes of the method's state.
+        """Returns a JSON value that determines the shapes of the method's state.
 
-        Seeds share a pack only if it is equal.
+        Seeds share a pack only if their values are equal.
         """
         return None
 
     @classmethod
     def state_bytes(cls, options: Any, network: Network) -> int:
-        """Returns the bytes that a run holds beyond a few copies of the weights, which limit packs."""
+        """Returns a run's bytes of state beyond a few copies of the weights. It limits the size of packs."""
         return 0
 
     @classmethod
     def activation_bytes(cls, options: Any, network: Network, batch_size: int) -> int:
-        """Returns the bytes that a run's passes take outside the trained layers, as a prompt's do."""
+        """Returns a run's bytes of activations outside the trained layers, such as in a prompted encoder."""
         return 0
 
     @classmethod
@@ -332,9 +332,10 @@ class Method(Stateful):
             yield self.training_batch(examples)
 
     def take_steps(self, batch: Batch, descend: Descend) -> None:
-        """Trains on one batch. Each `descend(batch)` is a step of the optimizer, through the next two hooks.
+        """Trains on one batch.
 
-        Together they count as one step of the task.
+        Each call of `descend(batch)` runs `loss` and `adjust_gradient`, and steps the optimizer. All calls
+        for one batch count as one step of the task.
         """
         descend(batch)
 
@@ -360,7 +361,7 @@ class Method(Stateful):
         return self.active(self.model(x), task)
 
     def predictor(self) -> Predictor:
-        """Returns a winner as ordinary modules, after the last task. It must give the scores of `predict`."""
+        """Returns the `Predictor` that is saved for a winner. It must give the same scores as `predict`."""
         return Predictor([self.model])
 
     # Tools for the hooks.
@@ -426,24 +427,24 @@ class Method(Stateful):
         return self.label_loss(model(batch.x, training=True), batch)
 
     def log(self, name: str, value: Tensor | float) -> None:
-        """Keeps a value as a curve over the steps. It is [runs], or one number for all runs."""
+        """Logs a value, which becomes a curve over the steps. It is [runs], or one number for all runs."""
         if name == "loss":
             raise ShapeError("the engine logs `loss` itself. Give this another name")
         self.__context.logs.add(name, value)
 
     def for_each(self, kind: str, work: Callable[[Batch], None], batches: Iterable[Batch]) -> None:
-        """Calls `work` on each batch, which a GPU may replay. It must add its results up in place."""
+        """Calls `work` on each batch. A GPU may replay the calls, so `work` must sum its results in place."""
         foreign = work if is_users_code(getattr(work, "func", work)) else None
         recorded = self.__context.recording.repeated(kind, work, foreign=foreign)
         for batch in batches:
             recorded(batch)
         if isinstance(recorded, Repeated):
-            recorded.close()  # while the state is still that of the recording, so that its last check is made
+            recorded.close()  # now, as the recording's last check needs the state to be unchanged
 
     def freeze(self, part: str, frozen: bool = True) -> None:
         """Stops training a part, such as "backbone", and keeps it in evaluation mode.
 
-        Thawing the backbone or the head resets the model's optimizer.
+        Unfreezing the backbone or the head resets the model's optimizer.
         """
         for name, parameter in self.__parts_to_change(part).items():
             if parameter is not None:
@@ -455,7 +456,7 @@ class Method(Stateful):
                 self.optimizer.reset()  # Adam has counted steps that the part never took
 
     def reset_optimizers(self) -> None:
-        """Forgets momentum and Adam's moments, of the model and of all added parts."""
+        """Resets momentum and Adam's moments, for the model and for all added parts."""
         for optimizer in [self.optimizer, *self.__context.part_optimizers.values()]:
             optimizer.reset()
 
@@ -490,7 +491,7 @@ _FUNCTIONS = frozenset(name for name, _ in inspect.getmembers(Method, inspect.is
 
 
 def added_parts(method: Method, context: Context) -> dict[str, nn.Parameter]:
-    """Returns the method's added parts, each under its first name.
+    """Returns the method's added parts by name. A part with several names appears once, under the first.
 
     Modules that the method has put in lists or dicts become parts here.
     """
@@ -526,7 +527,7 @@ def parts_named(part: str, method: Method, context: Context) -> dict[str, nn.Par
 def in_training_order(
     examples: Tensor, train: TaskOptions, draws: Draws, purpose: str = "order"
 ) -> Iterator[Tensor]:
-    """Yields one task's batches from [seeds, n]. An epoch's last may be short; under `steps`, none is."""
+    """Yields a task's batches from [seeds, n]. An epoch's last batch may be short, except under `steps`."""
     if train.steps:
         return islice(endless(examples, train.batch_size, draws, purpose), train.steps)
     return epochs_of(examples, train.epochs or 1, train.batch_size, draws, purpose)

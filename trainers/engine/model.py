@@ -1,4 +1,4 @@
-"""The weights of a pack's runs, with the network that gives them meaning."""
+"""A pack's model: the weights of all its runs, and the network that uses them."""
 
 import copy
 import itertools
@@ -74,7 +74,10 @@ class Model(Stateful):
         return self.weights[:, self.network.parts[name]]
 
     def initial(self, member: int = 0) -> tuple[Tensor, Tensor]:
-        """Returns starting weights and statistics. Each `member` has its own, apart from `model.init`'s."""
+        """Returns starting weights and statistics. Each `member` of an ensemble draws different ones.
+
+        `model.init` then overwrites those that its file has.
+        """
         drawn = self.network.initial(self._draws.seeds, "weights", *([member] if member else []))
         if self._fill:
             self._fill(*drawn, member)
@@ -200,7 +203,7 @@ class Model(Stateful):
     ) -> Tensor:
         """Applies the layers to x, in micro-batches of as many examples as `limits` allows."""
         size = self.limits.size(for_importances=forward.taps is not None)
-        # A batch's statistics need all of it, and a module's inner layers may have no axis over examples.
+        # BatchNorm's statistics need the whole batch. A module's inner activations may have no batch axis.
         is_indivisible = forward.momentum is not None or (
             self.network.backbone.opaque and forward.activations
         )
@@ -210,7 +213,7 @@ class Model(Stateful):
         def of_piece(piece: Piece) -> tuple[Tensor, dict[str, Any]]:
             own = replace(
                 forward,
-                parameters=once_for_piece(self._parameters),  # a view's gradient has room for only one use
+                parameters=once_for_piece(self._parameters),  # each view may be used only once
                 hidden=self._hidden(forward, gate),
                 taps=[] if piece.is_repeated and forward.taps is not None else forward.taps,
                 activations=dict.fromkeys(forward.activations),

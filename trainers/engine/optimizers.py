@@ -68,7 +68,7 @@ class Optimizer(Stateful):
         self._device = device
         self._shapes: Sequence[Shape] = ()
         self._draws: Draws | None = None
-        # The number of weights and the rate factors of the present phase's latest step.
+        # From the latest step of the current phase: the number of weights, and their rate factors.
         self.last_step: tuple[int, Tensor | None] | None = None
         self.reset()
         self.configure(settings)
@@ -95,9 +95,7 @@ class Optimizer(Stateful):
         self._instances, self._saved_instances, self._class = [], [], None
 
     def describe_weights(self, shapes: Sequence[Shape], draws: Draws) -> None:
-        """Tells a `module:Class` optimizer the shapes in a row of weights, and its source of random
-        numbers.
-        """
+        """Gives a `module:Class` optimizer the shapes of a run's tensors, and its random numbers."""
         self._shapes, self._draws = shapes, draws
 
     def configure(self, settings: Sequence[TaskOptions]) -> None:
@@ -125,9 +123,9 @@ class Optimizer(Stateful):
         self.configure(settings)
 
     def end_task(self) -> None:
-        """Zeroes the velocity of runs without momentum, which exists only for their pack-mates' sake.
+        """Zeroes the velocity of the runs that have no momentum.
 
-        Otherwise a later task with momentum would use it.
+        They have a velocity only because other runs of the pack need one. A later task must not use it.
         """
         if self._rule.momentum is not None and self.moments:
             self.moments[0].masked_fill_(self._rule.momentum == 0, 0)
@@ -192,7 +190,7 @@ class Optimizer(Stateful):
         refuse_to_record("it uses an optimizer given as module:Class")
         if pull:
             pull.add_to(gradient, weights)
-        # Weights that must not decay are shown as zeros, to which decay does nothing.
+        # The optimizer gets zeros for the weights that must not decay, as decay does not change a zero.
         shown = weights if decaying is None else weights * decaying
         seeds = self._draws.seeds_for("optimizer") if self._draws else [self.steps] * len(weights)
         instances, rates = self._instances_for(weights), self.rate[:, 0].tolist()

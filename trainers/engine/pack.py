@@ -76,18 +76,18 @@ class Pack(Context, Stateful):
         name = f"{config.method_name} on {config.model_name}"
         # A language model's shapes follow each batch's texts.
         recording &= not (config.method_class.never_recorded or self.problem.generates)
-        self.recording = Recording(device, recording, name, self._within_reach, has_users_code)
+        self.recording = Recording(device, recording, name, self._reachable_objects, has_users_code)
         self.take_settings_of(0)
         self.optimizer = Optimizer(self.settings, device)
         self.part_optimizers: dict[str, Optimizer] = {}
         self.phase_optimizers: dict[str, Optimizer] = {}  # within a later phase
         self.added: dict[str, nn.Parameter] = {}
-        self.learned_features: dict[str, torch.Tensor] = {}  # for `cka`: each task's, right after it
+        self.learned_features: dict[str, torch.Tensor] = {}  # for `cka`: features at each task's end
 
         self.tasks_learned = 0
         self.steps_taken = 0  # in all tasks, without later phases: what learning curves count
         self.phase = self.steps_in_phase = self.steps_in_task = 0  # all 0 between tasks
-        self.longest_phase: int | None = None  # cuts later phases short, where they are only tried out
+        self.longest_phase: int | None = None  # limits the steps of later phases, for quick checks
         with self.hook("setup", None):
             self.method = config.method_class(self, PackOptions(self._options, self.options_read))
         for key in (
@@ -107,9 +107,7 @@ class Pack(Context, Stateful):
         return Start(config, dataset, [run.seed for run in runs]).fill if config.init else None
 
     def on_language_model(self, run: int, function: Callable[[LanguageModel], Result]) -> Result:
-        """Returns the result of `function` on an ordinary language model that predicts as this run
-        does now.
-        """
+        """Calls `function` on an ordinary language model with this run's current weights."""
         predictor, network = self.method.predictor(), self.model.network
         if type(predictor) is not Predictor or len(predictor.models) != 1:
             raise ShapeError("in generation, `predictor` must return a plain Predictor with one model")
@@ -126,7 +124,7 @@ class Pack(Context, Stateful):
             )
             self.class_weights.count(self.task, memory, self.method.mixes_tasks)
 
-    def _within_reach(self) -> dict[str, Any]:
+    def _reachable_objects(self) -> dict[str, Any]:
         """Returns the objects whose Python state a step could change."""
         return {
             "self": getattr(self, "method", None),
@@ -200,7 +198,7 @@ class Pack(Context, Stateful):
         }
         if self.class_weights and self.steps_in_task:
             self.count_classes()
-            self.class_weights.were_used = True  # as far as can be told now
+            self.class_weights.were_used = True  # the steps before the checkpoint cannot be checked
 
     def finite_runs(self) -> list[bool]:
         """Returns, for each run, whether its weights are finite and its state has no NaN."""
@@ -211,7 +209,10 @@ class Pack(Context, Stateful):
 
 
 class PackOptions:
-    """A method's options, with per-run options as tensors of shape [runs]. Its attributes hide no option."""
+    """A method's options, with per-run options as tensors of shape [runs].
+
+    Its own attributes are private, so that they cannot collide with an option's name.
+    """
 
     def __init__(self, values: dict[str, Any], read: set[str]) -> None:
         self.__values, self.__read = values, read

@@ -28,8 +28,8 @@ from trainers.seeds import CPU, generator, global_seed
 class Part(Stateful):
     """What a module becomes when a method assigns it. `weights` has shape [runs, parameters].
 
-    Until it is first used, or its hook ends, it hands attributes on to the module, so that the method can
-    initialise that as usual.
+    Until the part is first used, or the hook that made it ends, attribute access goes to the original module.
+    So the method can initialise the module as usual.
     """
 
     saved = ("weights", "statistics")
@@ -77,7 +77,7 @@ class Part(Stateful):
     def __call__(self, *inputs: Tensor, training: bool | None = None) -> Any:
         """Applies each run's module to its row of the inputs.
 
-        By default, it is training if it gets gradients.
+        By default, the module is in training mode if gradients are enabled and it is not frozen.
         """
         if training is None:
             training = torch.is_grad_enabled() and self.weights.requires_grad
@@ -130,8 +130,9 @@ def _in_use(name: str) -> AttributeError:
 class PartMaker:
     """Turns what a method assigns into parts.
 
-    A checkpoint knows a part of `setup` by its number, as `setup` runs again, and holds the architecture of
-    a later one. So only a part of `setup` can share its frozen weights and leave them out of checkpoints.
+    `setup` runs again when a run resumes, so a checkpoint refers to a part made in `setup` by its number. For
+    a part made later, it stores the architecture. So only a part made in `setup` can share its frozen weights
+    between runs, and leave them out of checkpoints.
     """
 
     def __init__(self, draws: Draws) -> None:
@@ -206,7 +207,7 @@ class PartMaker:
 
         def build(seed: int) -> nn.Module:
             built = copy.deepcopy(module)
-            # The draw follows from the values that it replaces, so that a copy stays equal to its original.
+            # The seed depends on the values that are replaced, so that copies of a layer stay equal.
             for path, fingerprint in redrawn.items():
                 with global_seed(generator(seed, fingerprint).initial_seed()), torch.no_grad():
                     built.get_submodule(path).reset_parameters()  # type: ignore[operator]

@@ -1,4 +1,4 @@
-"""What `train.micro_batch` and `train.activation_checkpointing` mean for a network, and where they fail."""
+"""Turns `train.micro_batch` and `train.activation_checkpointing` into limits, and checks that they apply."""
 
 from trainers.config.options import OptionError
 from trainers.config.train_options import TrainOptions

@@ -41,11 +41,11 @@ class Predictor:
     """What is kept of a winner. A subclass, at the top of its method's file, can override `scores`.
 
     Args:
-        models: Several have their probabilities or predictions averaged, unless there are gates.
-        gates: Then each task has a model, and a mask of shape [runs, units] for each hidden layer.
+        models: One model or several. Without `gates`, their probabilities or predictions are averaged.
+        gates: For each task, a mask [runs, units] for each hidden layer. `models` then has one for each task.
         means: [runs, classes, features]: unit vectors that replace the output layer.
         parts: Added parts, or tensors with a leading axis over runs, for `scores` to use.
-        settings: Plain values for it, alike for all runs. They are saved as JSON.
+        settings: Plain values for `scores` to use, equal for all runs. They are saved as JSON.
     """
 
     models: Sequence[Model]

@@ -34,9 +34,7 @@ _MOST_OBJECTS = 200_000
 
 
 def is_users_code(thing: Any) -> bool:
-    """Returns whether a class, a function or a module comes from outside sweeper and the libraries
-    under it.
-    """
+    """Returns whether a class, function or module comes from outside sweeper and its libraries."""
     name = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
     return bool(name) and str(name).partition(".")[0] not in _LIBRARIES
 
@@ -51,17 +49,17 @@ class PythonState:
     def __init__(self, roots: dict[str, Any], with_users_code: bool) -> None:
         self._values: dict[str, Any] = {}
         self._seen: dict[int, Any] = {}  # it keeps them alive, so that no other object gets their ids
-        self._hidden: str | None = None  # the path of something whose state cannot be seen
+        self._opaque_path: str | None = None  # the path of something whose state cannot be seen
         if with_users_code:
             roots = roots | {"random": hash(random.getstate()), "numpy.random": np.random.get_state()}
         waiting = list(roots.items())
-        while waiting and not self._hidden:
+        while waiting and not self._opaque_path:
             waiting += self._visit(*waiting.pop())
 
     def change_since(self, earlier: "PythonState") -> str | None:
         """Returns the path of a value that differs or may differ, such as `self.steps`."""
-        if self._hidden or self._values == earlier._values:
-            return self._hidden
+        if self._opaque_path or self._values == earlier._values:
+            return self._opaque_path
         paths, absent = self._values.keys() | earlier._values.keys(), object()
         changed = (
             path for path in paths if self._values.get(path, absent) != earlier._values.get(path, absent)
@@ -80,14 +78,14 @@ class PythonState:
             return ()
         if isinstance(value, type | ModuleType) or type(value).__module__.startswith("trainers."):
             self._values[path] = id(value)
-        else:  # it may be made anew on each visit, and counts by what it holds
+        else:  # such an object may be created anew on each visit, so it is compared by its contents
             self._values[path] = value.__code__ if isinstance(value, FunctionType) else type(value)
         if len(self._seen) > _MOST_OBJECTS:
-            self._hidden = path
+            self._opaque_path = path
         try:
             return [(path + name, item) for name, item in _contents(value)] if is_new else ()
         except Exception:  # as for a generator or a file
-            self._hidden = path
+            self._opaque_path = path
             return ()
 
 

@@ -18,7 +18,7 @@ class Unrecordable(Exception):
 def layout_of(batch: Any, device: torch.device) -> tuple[Hashable, list[Tensor]]:
     """Returns what must be equal for batches that share a recording, and the batch's tensors.
 
-    Of a tensor whose rows all runs share, it returns one row.
+    If all runs share a tensor's rows, only one row of it is returned.
     """
     tensors: list[Tensor] = []
 

@@ -33,9 +33,10 @@ class Recorder:
         clock: Callable[[], float],
         metrics: Sequence[str] = (),
     ) -> None:
-        """Starts recording. The time on `clock` is divided among `sharers` runs, perhaps more than it trains.
+        """Starts recording.
 
-        The `metrics` are measured beside those that the problem always has.
+        The time on `clock` is divided among `sharers` runs. That exceeds the pack's size while one run is
+        trained in place of several. The `metrics` are measured besides those that the problem always has.
         """
         self._metrics = catalog.measured(pack.problem.name, metrics)
         self._users_metrics = {

@@ -23,18 +23,18 @@ from trainers.ops.tape import RecordingMismatch as RecordingMismatch, Tape, refu
 from trainers.step_inputs import StepInputs
 
 _log = logging.getLogger("trainers")
-# The replays from one check to the next grow by this factor, up to a limit.
+# The number of replays between two checks grows by this factor, up to this limit.
 _CHECK_GROWTH, _MOST_UNCHECKED = 16, 512
-_LONGEST_WAIT = 256  # calls, after an attempt to record that found an obstacle
+_LONGEST_WAIT = 256  # the most calls before another attempt to record, after an obstacle
 _MOST_GRAPHS = 16  # one piece of work that needs more graphs gains nothing from them
 _MOST_LAYOUTS = 64  # the most batch layouts whose calls are counted
 
 
 class Recording:
-    """All that one pack has recorded.
+    """The recordings of one pack.
 
     Args:
-        name: Of the pack's method and model, for the log.
+        name: Names the pack's method and model in the log.
         roots: Gives, by name, the objects whose Python state the pack's code can reach.
         has_users_code: Whether some of that code is a user's.
     """
@@ -54,7 +54,7 @@ class Recording:
         self.checks: Counter[str] = Counter()
         self.obstacles: dict[str, str] = {}  # why a kind of work has not been recorded
         self.is_busy = False
-        self.kept: dict[Hashable, Any] = {}  # for callers that come back to their work before a release
+        self.kept: dict[Hashable, Any] = {}  # a cache for callers, which `release` empties
         self._repeated: list[Repeated] = []
         self._logged: set[str] = set()
 
@@ -67,7 +67,7 @@ class Recording:
             kind: Names the work in the log, such as "training steps".
             work: Takes tensors, a batch, plain values or tuples of these. It must leave its results in
                 tensors that exist beforehand.
-            small: The work may be so small that Python is much of its time even on a CPU.
+            small: Record the work on a CPU too, as Python's overhead may be much of its time.
             foreign: A user's code that the work calls, or that runs between the calls.
         """
         pays = records_everything(self.device) or (small and not (foreign or self.has_users_code))
@@ -208,7 +208,7 @@ class Repeated:
         ):
             self._eagerly(batch)
         for original, own in zip(originals, layout_of(batch, owner.device)[1], strict=True):
-            if tape.has_changed(own):  # whoever gave the batch may use it again
+            if tape.has_changed(own):  # the caller may use the batch again
                 original.copy_(own)
             if tape.has_changed(own) or tape.has_changed(original):
                 tape.refuse("it changes its batch in place")

@@ -47,7 +47,7 @@ def rehearse(config: Config, info: DatasetInfo) -> None:
                 list(learn_next_task(pack))
                 evaluate(pack, "test", task + 1)
     except Exception as error:
-        # A user's method may fail for want of real data, and will say so itself if not.
+        # An error in a user's method is ignored here, as it may only be due to the made-up data.
         in_model = any(
             frame.filename == module.__file__ for frame in traceback.extract_tb(error.__traceback__)
         )

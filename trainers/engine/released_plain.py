@@ -25,7 +25,7 @@ def was_wrong(config: Config, dataset: Dataset) -> bool:
     """Returns whether the results were wrong. It trains the method briefly, as stored results do not tell."""
     if not issubclass(config.method_class, PlainAdapter):
         return False
-    if isinstance(config.model, Pretrained.Options):  # then it got cached features, whatever it asked for
+    if isinstance(config.model, Pretrained.Options):  # that release ignored `runs_the_backbone`
         was_cached = config.model.frozen and not config.benchmark.varies_inputs
         return was_cached and config.method_class.runs_the_backbone
     benchmark = config.benchmark.model_copy(update={"train_size": _EXAMPLES})

@@ -11,9 +11,9 @@ from trainers.records import RESTRAINT
 def log_restraint(method: Method, pull: Pull, steps: int) -> None:
     """Logs the share of the weights' movement that the penalty took back in a task of so many steps.
 
-    Each step pulls a weight back by rate · strength · importance of its distance from the anchor. With k the
-    sum of that over the task, a weight that the loss pushes steadily covers (1 − e⁻ᵏ) / k of the way that it
-    would cover without the penalty. Weights count by their part in the penalty.
+    Each step shrinks a weight's distance from its anchor by the fraction rate · strength · importance. Let k
+    be the sum of that fraction over the task. Under a constant gradient, the weight then moves (1 − e⁻ᵏ) / k
+    as far as it would without the penalty. The mean is weighted by each weight's share of the penalty.
     """
     if method.settings[0].names_an_optimizer_class:  # its step sizes are unknown
         return

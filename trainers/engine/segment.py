@@ -39,7 +39,8 @@ from trainers.records import Record
 from trainers.seeds import generator
 
 _log = logging.getLogger("trainers")
-# Within a task, checkpoints are at least this many seconds apart, and this many times the last save's time.
+# Within a task, checkpoints are at least this many seconds apart. The training between two of them also takes
+# at least this many times as long as the last save did.
 _SECONDS_BETWEEN_CHECKPOINTS, _TRAINING_PER_SAVING = 1.0, 10.0
 
 
@@ -67,13 +68,15 @@ def train_segment(runs: Sequence[Run], dataset: Dataset, device: torch.device, *
 class Training:
     """Trains until `until` tasks are learned (all, by default) or every run has diverged.
 
-    `on_checkpoint` gets a snapshot after each `checkpoint_every` seconds, and whenever `checkpoint_now`
-    says so: after a step if the method allows it, or else at the next task boundary. `on_step` gets the share
-    of the whole stream's steps. `on_batch` is a sign of life, in evaluation and importance passes too.
-    `clock` counts the seconds that are charged to these runs.
-    The `metrics` are measured beside those that the problem always has.
-    `on_weights` gets each task but the last, with the weights after it, by the places of their runs.
-    `on_states` gets a number of tasks, and in the same way the states from which the runs can go on later.
+    Attributes:
+        metrics: Metrics to measure besides those that the problem always has.
+        on_checkpoint: Gets a snapshot every `checkpoint_every` seconds, and whenever `checkpoint_now` returns
+            true. It is taken after a step if the method allows that, or else at the next task boundary.
+        on_weights: Called after each task but the last, with that task and each run's weights by its index.
+        on_states: Gets the number of tasks learned, and by each run's index a state that it can go on from.
+        on_step: Gets the share of the whole stream's steps that is done.
+        on_batch: A heartbeat. It is called for each batch, in evaluation and importance passes too.
+        clock: Counts the seconds that are charged to these runs.
     """
 
     runs: Sequence[Run]
@@ -178,7 +181,7 @@ class Training:
         records = self.learner.recorder.records()
         try:
             states = save_checkpoints(pack, records, [Horizon.of(run, self.dataset) for run in self.runs])
-        except (TypeError, ShapeError) as error:  # a short run needs no checkpoint, and its figures are right
+        except (TypeError, ShapeError) as error:  # the results are still valid, so the run must not fail
             _log.warning("These runs will not be able to go on, as their state cannot be saved: %s", error)
             return
         finite = {run: state for run, state in enumerate(states) if records[run]["diverged_in"] is None}
@@ -189,9 +192,9 @@ class Training:
         return states_to_keep(self.runs[0].config, self.dataset.info)
 
     def first_task(self) -> Iterator[None]:
-        """Learns the first task, once for all runs that differ only from the second task on.
+        """Learns the first task. Runs whose settings differ only in later tasks learn it once, together.
 
-        If the method reads an option now that is declared to act later, each run learns the task separately.
+        If the method reads one of those settings during the first task after all, each run learns it itself.
         """
         runs, checkpoints = self.runs, self.checkpoints
         keys = [(run.first_task_key, checkpoints and checkpoints[index]) for index, run in enumerate(runs)]
@@ -243,7 +246,7 @@ class Training:
         pack, before = self.learner.pack, self._steps_before_task
         self.on_step(min((before[pack.tasks_learned] + pack.steps_in_task) / before[-1], 1))
         if pack.method.checkpoints_within_task and (
-            self.checkpoint_now() or (time.monotonic() >= self._due and self.clock() >= self._affordable)
+            self.checkpoint_now() or (time.monotonic() >= self._due and self.clock() >= self._earliest_save)
         ):
             self._save()
 
@@ -256,8 +259,8 @@ class Training:
     def _note_checkpoint(self, took: float) -> None:
         self._saved_at = time.monotonic()
         self._due = self._saved_at + max(self.checkpoint_every, _SECONDS_BETWEEN_CHECKPOINTS)
-        # By the pack's own clock, so that saving takes a small part of the time however many packs there are.
-        self._affordable = self.clock() + _TRAINING_PER_SAVING * took
+        # This uses the pack's own clock, so that saving stays cheap however many packs share the worker.
+        self._earliest_save = self.clock() + _TRAINING_PER_SAVING * took
 
 
 class Learner:
@@ -300,15 +303,15 @@ class Learner:
         """Learns the next task, pausing after each step. A plain method calls `after_plain_step` instead."""
 
         def follow_plain_step() -> None:
-            self._follow_the_curve()
+            self._add_curve_point_if_due()
             after_plain_step()
 
         for _ in learn_next_task(self.pack, follow_plain_step):
-            self._follow_the_curve()
+            self._add_curve_point_if_due()
             yield
         self.recorder.add_matrix_row()
 
-    def _follow_the_curve(self) -> None:
+    def _add_curve_point_if_due(self) -> None:
         pack, eval_every = self.pack, self.pack.settings[0].eval_every
         if eval_every and not pack.phase and pack.steps_taken % eval_every == 0:
             self.recorder.add_curve_point()

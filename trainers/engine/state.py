@@ -1,4 +1,4 @@
-"""Describes a pack's state in JSON with its tensors apart, and rebuilds it from its runs' descriptions."""
+"""Splits a pack's state into JSON and tensors, and rebuilds the state from those of its runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Stateful:
         vars(self).update(state)
 
     def follow_longer_stream(self, old_widths: tuple[int, ...]) -> None:
-        """Grows the tensors that sweeper cannot, after the state has been loaded for a longer stream.
+        """Resizes any tensors that sweeper cannot resize itself, after loading state for a longer stream.
 
         `old_widths` has the number of classes of each old task.
         """
@@ -96,7 +96,7 @@ class Writer:
             case Tensor():
                 return {"tensor": self._keep(value, path)}
             case Moments():
-                for index, moment in enumerate(value):  # runs that are alike may have one row between them
+                for index, moment in enumerate(value):  # identical runs may share one row
                     self._keep(moment.expand(self._runs, -1), f"{path}.{index}")
                 return {"moments": path}
             case BytesOfRuns():

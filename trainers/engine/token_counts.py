@@ -9,7 +9,7 @@ LONGEST_TEXT = 2**15  # tokens; every example takes as much memory as the longes
 
 
 def token_warnings(config: Config, dataset: Dataset) -> list[str]:
-    """Returns a line for each way in which the model sees less than the files hold.
+    """Returns warnings about examples that are too long, or have characters that the tokenizer lacks.
 
     Raises `OptionError` for an example that the model cannot be trained on.
     """

@@ -17,7 +17,7 @@ from trainers.importing import import_class, summary_of
 from trainers.layers.base import Shape
 from trainers.seeds import global_seed
 
-_OF_OPTIMIZER = {"optimizer", "optimizer_options", *PASSED_KEYS}
+_OPTIMIZER_KEYS = {"optimizer", "optimizer_options", *PASSED_KEYS}
 
 
 def optimizer_class(reference: str) -> Any:
@@ -66,7 +66,7 @@ def check_optimizer(train: TaskOptions, shapes: Sequence[Shape] | None) -> None:
         return
     small = tuple(sorted({(2,) * len(shape) for shape in shapes}))
     if fault := _fault_in_a_step(
-        optimizer_class(train.optimizer), train.model_dump_json(include=_OF_OPTIMIZER), small
+        optimizer_class(train.optimizer), train.model_dump_json(include=_OPTIMIZER_KEYS), small
     ):
         raise OptionError("train.optimizer", f"{train.optimizer} cannot train this model: {fault}")
 

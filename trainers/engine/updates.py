@@ -27,8 +27,8 @@ class UpdateRules(Stateful):
     def __init__(self) -> None:
         self.rate_factors: dict[str, Tensor] = {}  # [runs]
         self.masks: dict[str, Tensor] = {}  # [runs, n]: true where a weight may move
-        self.revision = 0  # rises with each change, so that a step need not look for one
-        self.added: Mapping[str, nn.Parameter] = {}  # what the names stand for
+        self.revision = 0  # rises with each change, so that a step can detect changes cheaply
+        self.added: Mapping[str, nn.Parameter] = {}  # the added parts, by those names
 
     def follow(self, added: Mapping[str, nn.Parameter]) -> None:
         """Moves the rules of renamed parts to their new names, and drops the rules of removed parts."""
@@ -87,7 +87,7 @@ class Step:
             return
         losses, found = losses_and_gradients(partial(self.loss, batch), list(tensors.values()))
         self.log_loss(losses)
-        # Autograd may hand two parts one tensor, or a view.
+        # An added part's gradient is copied, as autograd may return a view, or one tensor for two parts.
         gradients = {
             name: each.reshape(len(each), -1).clone(memory_format=torch.contiguous_format) if name else each
             for name, each in zip(tensors, found, strict=True)

@@ -71,7 +71,7 @@ class FinalScores:
         first, targets = self.tasks[0], joined("targets")
         arrays = {
             "tasks": np.array([[each.task, each.size, len(each.examples)] for each in self.tasks]),
-            # Differences are mostly alike, and so they compress well.
+            # Row numbers are stored as differences, which compress well.
             "example_steps": narrowed(np.diff(joined("examples"), prepend=0)),
             "targets": targets if self.problem == "regression" else narrowed(targets),
         }
@@ -116,7 +116,7 @@ def _tasks_in(arrays: dict[str, NDArray[Any]]) -> list[TaskScores]:
 
 
 def narrowed(whole_numbers: NDArray[Any]) -> NDArray[Any]:
-    """Returns them in the smallest signed type that holds them."""
+    """Returns the integers in the smallest signed type that holds them."""
     largest = int(np.abs(whole_numbers).max(initial=0))
     return whole_numbers.astype(np.min_scalar_type(-largest - 1))
 

@@ -57,7 +57,7 @@ def load(
 
     Args:
         builders: Further functions that the pickle may call.
-        packages: Those whose classes it may also fill in.
+        packages: Further packages whose objects the pickle may create and fill in.
     """
     # For any other kind of file, `torch.load` does not use the unpickler that it is given.
     if not content.startswith(b"PK\x03\x04") or _is_torchscript(content):

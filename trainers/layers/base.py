@@ -54,13 +54,11 @@ class Layer(ABC):
     statistic_shapes: Sequence[Shape] = ()
     positions = 1  # how often each weight is used for one example
     shared_bytes = 0  # the size of the frozen tensors that all runs share
-    needs_whole_batch = False  # a training pass over a part of the batch computes something else
+    needs_whole_batch = False  # splitting a training batch changes the result, as with BatchNorm
 
     @property
     def initial_distribution(self) -> tuple[Distribution, float] | None:
-        """The distribution of its initial weights, if known: uniform with this bound, or normal
-        with this deviation.
-        """
+        """How its initial weights are drawn, if known: ("uniform", bound) or ("normal", deviation)."""
         return None
 
     @property

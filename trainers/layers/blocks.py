@@ -12,7 +12,7 @@ from trainers.layers.pieces import recomputed
 
 
 class Borrower(nn.Module):
-    """Wraps a function as a module's `forward`, the only thing to which `functional_call` lends tensors."""
+    """Wraps a function as a module, so that `functional_call` can run it with other tensors in `module`."""
 
     def __init__(self, module: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -46,7 +46,8 @@ def checkpointing(blocks: Iterable[nn.Module]) -> Iterator[None]:
 def checkpointed(block: nn.Module, forward: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Returns `forward(...)`, which uses the block, and keeps only its inputs for the backward pass.
 
-    By then the block has lost the tensors that it was lent, and perhaps its mode. So it gets both again.
+    The backward pass runs the block again, after `functional_call` has taken the run's tensors out of it, and
+    perhaps in another mode. So the tensors and the mode are restored for that call.
     """
     tensors = {
         slot: tensor

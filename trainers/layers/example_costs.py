@@ -18,7 +18,7 @@ class ExampleCosts:
     multiplications: int  # of the forward pass
     kept_bytes: int  # what the forward pass keeps for the backward pass
     widest_bytes: int  # of the largest result of a layer
-    output_bytes: int = 0  # what the loss holds for it, even where the batch passes in pieces
+    output_bytes: int = 0  # its outputs, which the loss holds for the whole batch even with micro-batches
 
 
 def example_costs(layer: ModuleLayer, example: Tensor, head: nn.Module | None = None) -> ExampleCosts:
@@ -47,8 +47,8 @@ def example_costs(layer: ModuleLayer, example: Tensor, head: nn.Module | None = 
 def at_length(short: ExampleCosts, doubled: ExampleCosts, ratio: float) -> ExampleCosts:
     """Returns the costs of a text that is `ratio` times as long as a short one.
 
-    Attention grows with the square of the length, and all else in proportion. The costs of the short text
-    and of one twice as long tell the two parts apart.
+    Attention grows with the square of the length, and all else linearly. The two terms are fitted to the
+    costs of the short text and of one twice as long.
     """
 
     def scaled(once: int, twice: int) -> int:

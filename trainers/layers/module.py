@@ -27,8 +27,8 @@ _NUMBERS_IN_GRADIENTS = 20_000_000
 class ModuleLayer(Layer):
     """An ordinary module as a layer. Each call lends the module a run's parameters, statistics and mode.
 
-    Its frozen parameters and buffers are each run's statistics, which no optimizer moves, unless they are
-    `shared`. Those stay in the template, once for all runs.
+    The frozen parameters and buffers that `shared` names stay in the template, once for all runs. The others
+    are stored as each run's statistics, which no optimizer moves.
 
     Args:
         build: Makes the module for a seed.
@@ -57,8 +57,8 @@ class ModuleLayer(Layer):
         self._slots = _slots(template)
         self._shared_on: dict[torch.device, dict[str, Tensor]] = {}
         self._forward_flops: dict[object, int] = {}
-        # Whether `vmap` can run it: it draws no random numbers, and no tensor's value steers its code.
-        # Nor may it be recurrent: on a GPU that is cuDNN's work, which `vmap` cannot serve.
+        # `vmap` can run a module that draws no random numbers, and whose control flow depends on no tensor.
+        # It cannot run recurrent layers, which use cuDNN on a GPU.
         self._recurrent = any(isinstance(each, nn.RNNBase) for each in template.modules())
         self.stackable = self.stackable_over_examples = not self._recurrent
         if not self.names:  # then `vmap` is not used, and cannot notice random numbers
@@ -141,7 +141,7 @@ class ModuleLayer(Layer):
 
         def alone(tensors: list[Tensor], x: Tensor, delta: Tensor) -> list[Tensor]:
             own = [tensor.detach().requires_grad_() for tensor in tensors[:trained]]
-            output = output_at(own, tensors, x)  # a language model's lacks the padding that a batch has
+            output = output_at(own, tensors, x)  # a language model's output may be shorter than `delta`
             gradients = torch.autograd.grad(output, own, delta[:, : output.shape[1]], materialize_grads=True)
             return [each[None] for each in gradients]
 
@@ -172,17 +172,14 @@ class ModuleLayer(Layer):
         return self._shared_on[device]
 
     def _lent(self, forward: Forward) -> list[Tensor]:
-        """Returns the tensors to lend the module.
-
-        Buffers are copied, as changing views would trip autograd.
-        """
+        """Returns the tensors to lend the module. Buffers are copied, as autograd refuses changed views."""
         kept = zip(self.names[len(self.shapes) :], forward.statistics[self], self._dtypes, strict=True)
         copies = [tensor.to(dtype, copy=name in self._buffers) for name, tensor, dtype in kept]
         return list(map(aligned, forward.parameters[self] + copies))
 
     def _stacked(self, lent: list[Tensor], inputs: Sequence[Tensor], wanted: list[str]) -> Any:
         runs = len(inputs[0])
-        if not lent:  # all tensors are shared, so passes go one at a time, and often one serves all runs
+        if not lent:  # runs differ only in their inputs; if they share those too, one pass serves all
             rows = range(1 if all(map(is_shared, inputs)) else runs)
             with flops.counted_times(runs // len(rows)):
                 results = _stack([self._call([], [x[row].clone() for x in inputs], wanted) for row in rows])
@@ -223,7 +220,7 @@ class ModuleLayer(Layer):
                 each[run] if index < len(self.shapes) else each[run].data for index, each in enumerate(lent)
             ]
             own = list(map(aligned, rows))
-            # A buffer that had to be copied goes back, as does a tensor whose `.data` the module assigns to.
+            # A tensor whose address changes is copied back: an aligned buffer, or one with a new `.data`.
             places = [each.data_ptr() for each in [*own[: len(self.shapes)], *rows[len(self.shapes) :]]]
             with global_seed(seeds[run], inputs[0].device) if seeds else nullcontext():
                 results.append(self._call(own, [x[run].clone() for x in inputs], wanted))
@@ -299,7 +296,7 @@ def trained_and_frozen(module: nn.Module) -> tuple[dict[str, Tensor], dict[str, 
 def frozen_submodules(module: nn.Module) -> list[nn.Module]:
     """Returns the submodules that were built in evaluation mode with nothing to train, and stay in it.
 
-    A parameterless layer that is in that mode only because its trained parent is, is not among them.
+    A layer without parameters is left out if it only inherits that mode from a parent that is trained.
     """
     trained = [parameter.requires_grad for parameter in module.parameters()]
     if not module.training and not any(trained):

@@ -22,7 +22,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class PassLimits:
-    """How a model's passes save memory. A size is the most examples at a time; None allows any number."""
+    """The most examples that each kind of pass takes at a time, to save memory. None sets no limit."""
 
     training: int | None = None
     importance: int | None = None  # the limit for a pass that gives per-example gradients
@@ -42,8 +42,8 @@ class Piece:
 
     examples: slice
     batch_size: int
-    is_repeated: bool  # the backward pass is computing it again, so it must leave no second trace
-    drawn: dict[object, Any]  # what the passes over this batch have drawn or made once
+    is_repeated: bool  # the backward pass is recomputing it, so side effects must not happen again
+    drawn: dict[object, Any]  # random numbers and other values that are cached for this batch
     turns: Iterator[int] = field(default_factory=count)
 
 
@@ -112,7 +112,7 @@ def once_for_piece(make: Callable[[], Value]) -> Value:
 
 
 class _Uncounted:
-    """`flops.uncounted`, in a form that can be entered again, as each backward pass over a graph does."""
+    """A reusable `flops.uncounted`. Each backward pass over a graph enters it again."""
 
     def __enter__(self) -> None:
         self._block = flops.uncounted()

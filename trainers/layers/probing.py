@@ -41,7 +41,7 @@ def training_pass(module: nn.Module, x: Tensor) -> None:
 
 
 def fault_in(layer: ModuleLayer, input_shape: Shape, passes: Sequence[tuple[bool, int]]) -> str | None:
-    """Returns how a layer fails in one of these passes, or None. Each (mode, batch size) is run twice."""
+    """Runs each pass, given as (training, batch size), twice. Returns the first failure, or None."""
     x, earlier = sample_inputs(2, input_shape)[None], dict[tuple[bool, int], Tensor]()
     for training, batch in [*passes, *passes]:
         try:
@@ -53,7 +53,7 @@ def fault_in(layer: ModuleLayer, input_shape: Shape, passes: Sequence[tuple[bool
             earlier.setdefault((training, batch), features), features, atol=1e-6, equal_nan=True
         ):
             return (
-                "fails: the same pass gives other features the second time, so runs would share what it "
+                "fails: the same pass gives different features the second time, so runs would share what it "
                 "remembers. Keep state in a buffer (`register_buffer`), and draw random numbers from torch"
             )
     return None

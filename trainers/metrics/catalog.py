@@ -70,14 +70,15 @@ BUILT_IN = {
             "auroc",
             "AUROC",
             decimals=3,
-            definition="The area under the ROC curve. With two classes, that of class 1. Otherwise the "
-            "mean over the classes or labels that occur, each against the rest.",
+            definition="The area under the ROC curve. With two classes, class 1 is the positive one. "
+            "Otherwise it is the mean over the classes or labels that occur, each against the rest.",
         ),
         Metric(
             "average_precision",
             "average precision",
             decimals=3,
-            definition="The mean precision at the positive examples. Classes and labels count as in `auroc`.",
+            definition="The mean precision at the positive examples. Classes and labels are averaged as in "
+            "`auroc`.",
         ),
         Metric(
             "nll",
@@ -85,7 +86,8 @@ BUILT_IN = {
             higher_is_better=False,
             decimals=3,
             definition="The mean negative log-probability of the right class, or of each label's right "
-            "value. One example counts at most 36. In generation, the mean over all answer tokens of a task.",
+            "value. An example's loss is capped at 36. In generation, the mean over all answer tokens of "
+            "a task.",
         ),
         Metric(
             "perplexity",
@@ -129,13 +131,13 @@ BUILT_IN = {
             "rmse",
             "root mean squared error",
             higher_is_better=False,
-            definition="The root mean squared error. Targets count as in `mae`.",
+            definition="The root mean squared error. Several targets are averaged, as in `mae`.",
         ),
         Metric(
             "r2",
             "R²",
             decimals=3,
-            definition="The share of the target's variance that is explained. Targets count as in `mae`.",
+            definition="The share of the target's variance that is explained. Several targets are averaged.",
         ),
     )
 }

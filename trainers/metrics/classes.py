@@ -66,7 +66,7 @@ def ece(logits: Tensor, targets: Tensor) -> Tensor:
 def one_against_the_rest(logits: Tensor, targets: Tensor, binary: bool) -> tuple[Tensor, Tensor]:
     """Returns scores and labels [runs, examples, classes] for the ranking metrics.
 
-    Of a `binary` problem they judge class 1 alone, and otherwise each class that occurs.
+    A `binary` problem has a column for class 1 only. Other problems have one for each class that occurs.
     """
     if binary:  # the log odds rank as the probability does, and do not round to 1
         return logits[..., 1:] - logits[..., :1], targets[..., None] == 1

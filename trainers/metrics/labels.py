@@ -24,7 +24,7 @@ def auroc(scores: Tensor, labels: Tensor) -> Tensor:
 def average_precision(scores: Tensor, labels: Tensor) -> Tensor:
     """Returns the mean precision at the positive examples' scores.
 
-    It is undefined unless both kinds occur.
+    It is undefined for a label unless there are both positive and negative examples.
     """
     ordered, positive = _ascending(scores, labels)
     below = torch.searchsorted(ordered, ordered)

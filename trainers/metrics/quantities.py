@@ -1,7 +1,7 @@
 """The metrics of regression, with scikit-learn's definitions.
 
 Each takes predictions and targets, both [runs, examples, targets], and returns [runs].
-Several targets count alike.
+With several targets, a metric is the mean of their values.
 """
 
 import torch

@@ -27,9 +27,9 @@ _TARGETS_FIRST = {
 
 
 def describe_users_metric(reference: str) -> UsersMetric:
-    """Raises OptionError unless `module:name` is a metric."""
+    """Returns the source and direction of `module:name`. Raises `OptionError` unless it is a metric."""
     found = _find(reference)
-    direction = getattr(_made(found, reference), "higher_is_better", None)
+    direction = getattr(_instance_of(found, reference), "higher_is_better", None)
     if not isinstance(direction, bool | None):
         raise OptionError(_KEY, f"`higher_is_better` of `{reference}` is {direction!r}. Use True or False")
     return UsersMetric(source=reference, higher_is_better=direction is not False)
@@ -41,7 +41,7 @@ def users_values(reference: str, scores: Tensor, targets: Tensor) -> Tensor:
     # A metric that draws random numbers must not change what a method draws next.
     with torch.random.fork_rng(devices=[]):
         values = [
-            _value(_made(found, reference), reference, own_scores.clone(), own_targets.clone())
+            _value(_instance_of(found, reference), reference, own_scores.clone(), own_targets.clone())
             for own_scores, own_targets in zip(scores.cpu(), targets.cpu(), strict=True)
         ]
     return torch.tensor(values, dtype=torch.float64)
@@ -50,7 +50,7 @@ def users_values(reference: str, scores: Tensor, targets: Tensor) -> Tensor:
 def users_value_of_texts(reference: str, given: list[str], expected: list[str]) -> float | None:
     """Calls a metric of generation with one run's answers and the true ones."""
     with torch.random.fork_rng(devices=[]):
-        value = _value(_made(_find(reference), reference), reference, given, expected)
+        value = _value(_instance_of(_find(reference), reference), reference, given, expected)
     return value if math.isfinite(value) else None
 
 
@@ -73,7 +73,7 @@ def _find(reference: str) -> Any:
     return found
 
 
-def _made(found: Any, reference: str) -> Any:
+def _instance_of(found: Any, reference: str) -> Any:
     """Returns the function, or a new object of the class, so that no state passes between tasks."""
     try:
         return found() if inspect.isclass(found) else found

@@ -22,8 +22,8 @@ class Backbone(ABC):
     class Options(BaseOptions):
         dropout: float = option(
             0,
-            "The chance that a unit is dropped, after each hidden activation. On a pretrained model it "
-            "acts on the features.",
+            "The dropout rate after each hidden activation. On a pretrained model, dropout acts on the "
+            "features.",
             per_run=True,
             ge=0,
             lt=1,
@@ -56,7 +56,7 @@ class Backbone(ABC):
 
     @abstractmethod
     def module(self, layers: Modules, activation: Activation) -> nn.Module:
-        """Builds the backbone in `torch.nn` from its layers' modules. It asks for each activation in turn."""
+        """Builds the backbone in `torch.nn`. It calls `activation()` once for each hidden layer, in order."""
 
     @classmethod
     def fitted(cls, options: Any, info: DatasetInfo) -> Any:
@@ -68,7 +68,7 @@ class Backbone(ABC):
 
     @classmethod
     def stored_options(cls, section: Mapping[str, Any]) -> Any:
-        """Returns the options with which stored weights compute what they did when they were trained."""
+        """Returns the options for a stored `model` section, so that its weights predict as they did."""
         return cls.Options.model_validate(section)
 
     @property
@@ -78,7 +78,7 @@ class Backbone(ABC):
 
     @property
     def needs_whole_batch(self) -> bool:
-        """Whether a training pass over a part of the batch computes something else, as under BatchNorm."""
+        """Whether splitting a training batch changes the result, as with BatchNorm."""
         return any(layer.needs_whole_batch for layer in self.layers)
 
     def activated(self, name: str, x: Tensor, forward: Forward) -> Tensor:
@@ -93,15 +93,13 @@ class Backbone(ABC):
         return torch.cat(list(features), dim=1)
 
     def take_options(self, options: Sequence[Any], parameters: ByLayer, statistics: ByLayer) -> None:  # noqa: B027
-        """Writes each run's own options into newly drawn weights and statistics, where it keeps any there."""
+        """Writes per-run options, such as LoRA's alpha, into newly drawn weights and statistics."""
 
     def check_passes(self, trains_on_one: bool) -> None:  # noqa: B027
         """Raises `OptionError` if the backbone fails in a pass that training will make."""
 
     def unshared(self) -> Self:
-        """Returns this backbone with its frozen tensors among each run's statistics, as format 1
-        stored them.
-        """
+        """Returns this backbone as format 1 stored it, with its frozen tensors in each run's statistics."""
         return self
 
     @staticmethod

@@ -16,7 +16,7 @@ class CNN(Staged):
     convolutional = True
 
     class Options(Backbone.Options):
-        multiplier: int = option(1, "Widens every layer.", ge=1, le=256)
+        multiplier: int = option(1, "Multiplies the number of channels in every layer.", ge=1, le=256)
         last_relu: bool = last_relu_option()
 
     def __init__(self, input_shape: Shape, options: Options) -> None:

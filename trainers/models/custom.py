@@ -60,7 +60,8 @@ class FeatureLayer(ModuleLayer):
 class CustomBackbone(Backbone):
     """A user's module as a backbone.
 
-    If its constructor takes `dropout`, `head` or `init`, it gets that value instead of the engine.
+    If the module's constructor takes `dropout`, `head` or `init`, that key goes to the module, and the engine
+    does not apply it.
     """
 
     opaque = True
@@ -136,7 +137,7 @@ class CustomBackbone(Backbone):
 
 
 class Features(nn.Sequential):
-    """A user's module and a `Flatten`, which serve a batch of one even if the module squeezes it."""
+    """A user's module with flattened outputs. A batch of one keeps its axis, even if the module squeezes."""
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self[0](x)

@@ -130,7 +130,7 @@ def _is_complete(source: str, folder: Path) -> bool:
     try:
         return all((folder / name).is_file() for name in _listed(source, folder))
     except errors.CachedRepoTreeNotFoundError:
-        # Without the listing, only a model of images is known to need nothing more.
+        # Without the repository's listing, only an image model can be recognised as complete.
         return _holds_a_model(folder) and (
             (folder / "preprocessor_config.json").is_file()
             or "architecture" in read_json(folder / "config.json")

@@ -75,7 +75,7 @@ class Heads:
     def each(self, outputs: Tensor, seen: int) -> list[Tensor]:
         """Returns the first `seen` tasks' heads, as [runs, batch, heads, units].
 
-        Outside the task scenario there is one. Neighbours of one width come in one tensor.
+        Consecutive heads of the same width share a tensor. Outside the task scenario there is only one head.
         """
         if self.scenario != "task":
             return [self.active(outputs, None, seen)[:, :, None]]

@@ -32,7 +32,7 @@ _SHORT_TEXT = 12  # tokens
 
 
 class Pretrained(Backbone):
-    """A model of timm, transformers or sentence-transformers, preprocessed and pooled as there."""
+    """A model of timm, transformers or sentence-transformers, with its own preprocessing and pooling."""
 
     opaque = True
 
@@ -45,8 +45,8 @@ class Pretrained(Backbone):
         )
         revision: str | None = option(
             None,
-            "A branch, tag or commit. By default the one in the cache, or else the latest. A sweep "
-            "records it, and is not resumed with another.",
+            "A branch, tag or commit. By default the cached revision, or else the latest. A sweep records "
+            "its revision, and refuses to resume with another.",
             coerce_numbers_to_str=True,
         )
         frozen: bool = option(
@@ -57,18 +57,20 @@ class Pretrained(Backbone):
         )
         crop: int | None = option(
             None,
-            "The side of the square that is then cut from the middle. If only one of `resize` and `crop` "
-            "is given, the other follows it.",
+            "The side of the centre crop after resizing. If only one of `resize` and `crop` is given, the "
+            "other is derived from it.",
             ge=1,
             le=4096,
         )
         normalize: bool = option(
-            True, "Standardises pixels by the model's own moments. `benchmark.normalize` is refused."
+            True,
+            "Standardises pixels by the model's own mean and deviation. `benchmark.normalize` cannot be used "
+            "with a pretrained model.",
         )
         pooling: Literal["mean", "first"] | None = option(
             None,
-            "For a model of transformers: the mean over the last layer, or its first token. By default "
-            "the model decides.",
+            "How a transformers model's last layer becomes features: the mean over its tokens, or the "
+            "first token. By default the model decides.",
         )
         prefix: str | None = option(
             None,
@@ -78,7 +80,7 @@ class Pretrained(Backbone):
         max_tokens: int | None = option(
             None, "In generation, the most tokens of an example; by default the model's own limit.", ge=4
         )
-        precision: Literal["fp32", "bf16"] = option("fp32", "The precision of a frozen model's products.")
+        precision: Literal["fp32", "bf16"] = option("fp32", "The precision in which a frozen model computes.")
         lora: LoraOptions | None = option(
             None, "Trains low-rank adapters on the frozen model. `true` takes the defaults."
         )
@@ -138,10 +140,7 @@ class Pretrained(Backbone):
 
     @classmethod
     def stored_options(cls, section: Mapping[str, Any]) -> Any:
-        """Returns stored options.
-
-        Those without `pooling` are from releases that guessed a model's features.
-        """
+        """Returns stored options. A section without `pooling` needs the encoders of `released`."""
         return (cls.Options if "pooling" in section else _ReleasedOptions).model_validate(section)
 
     @classmethod
@@ -190,7 +189,7 @@ class Pretrained(Backbone):
 
     def example_costs(self, info: DatasetInfo, batch_size: int, longest: bool = False) -> ExampleCosts:
         """Returns one example's costs in a typical batch, or in the one with the `longest` text."""
-        if not info.sample_texts:  # then a text is as long as it can be
+        if not info.sample_texts:  # without samples, assume the longest possible text
             return self._costs_at(self._input_shape[0])
         lengths = (tokens_of(self.options.encoder(), info.sample_texts) >= 0).sum(1).float()
         # A batch is padded to its longest text.

@@ -22,7 +22,7 @@ def random_vit(settings: EncoderSettings) -> ImageEncoder:
     from timm.models.vision_transformer import VisionTransformer
 
     settings.refuse_those_for_texts()
-    settings.refuse(["pooling"], "is for models that do not say how they pool, and this model does")
+    settings.refuse(["pooling"], "is only for models that do not define their pooling, but this model does")
     own = Resizing(_PATCH, (_PATCH, _PATCH), "bilinear", rounds_to_bytes=False)
     resizing = own.changed(settings.resize, settings.crop)
     mean, deviation = (0.3, 0.4) if settings.normalize else (0.0, 1.0)  # about the digits'

@@ -56,7 +56,7 @@ class Residual(nn.Module):
 
 
 class PaddedShortcut(nn.Module):
-    """He et al.'s option A: every other pixel, and as many channels again of zeros."""
+    """He et al.'s option A: takes every second pixel, and doubles the channels by padding with zeros."""
 
     def forward(self, x: Tensor) -> Tensor:
         return F.pad(x[..., ::2, ::2], [0, 0, 0, 0, 0, x.shape[-3]])

@@ -56,9 +56,7 @@ class VAE(Layout):
         return x.reshape(*z.shape[:2], *self.shape)
 
     def loss(self, weights: Tensor, x: Tensor, noise: Tensor) -> Tensor:
-        """Returns the loss as [runs, batch]: the mean cross-entropy over pixels, plus KL divergence
-        ÷ pixels.
-        """
+        """Returns [runs, batch]: the cross-entropy plus the KL divergence, divided by the pixel count."""
         forward = Forward(self.split(weights))
         mean, log_variance = self.encode(x, forward)
         logits = self.decode(mean + noise * (log_variance / 2).exp(), forward)

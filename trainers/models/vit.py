@@ -96,9 +96,7 @@ def _mlp(block: Any, tokens: Tensor) -> Tensor:
 
 
 def _attention(layer: Any, tokens: Tensor, prefix: Tensor) -> Tensor:
-    """Applies attention with a prefix, [examples, 2, length, width], added to the projected keys
-    and values.
-    """
+    """Applies attention, with `prefix`, [examples, 2, length, width], put before the keys and values."""
 
     def by_head(rows: Tensor) -> Tensor:
         return torch.unflatten(rows, 2, (layer.num_heads, -1)).transpose(1, 2)

@@ -1,7 +1,7 @@
 """Batch normalisation of a pack's images, [runs, batch, channels, height, width].
 
 `parameters` are the scale and the shift, and `statistics` the running mean and variance, each
-[runs, channels]. A `momentum` asks for the batch's own statistics, and moves the running ones that far.
+[runs, channels]. With a `momentum`, the batch's own statistics are used, and the running ones are updated.
 """
 
 from collections.abc import Sequence

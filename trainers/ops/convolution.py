@@ -1,8 +1,8 @@
 """A pack's convolution and its gradients, by torch or by the CPU's kernels.
 
-Images are [runs, batch, channels, height, width]. For torch, the runs' channels lie side by side in memory,
-so that it is one grouped convolution, and so they do for Winograd's. For the direct kernels, which suit few
-channels, the batch comes last.
+Images are [runs, batch, channels, height, width]. For torch and for the Winograd kernel, the runs' channels
+lie side by side in memory, so that a pack is one grouped convolution. For the direct kernels, which suit few
+channels, the batch axis comes last.
 """
 
 import math
@@ -63,7 +63,7 @@ class Convolution:
     channels: int
     kernel: int
     stride: int
-    channels_last: bool  # for any batch, as suits all layers of a network of many channels
+    channels_last: bool  # never use the direct kernels; set for all layers of a network with many channels
 
     @cached_property
     def output_shape(self) -> tuple[int, ...]:
@@ -109,7 +109,7 @@ class Convolution:
         return output[:, :, : self.channels] if more_outputs else output
 
     def by_torch(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        # The gradient of a slice would not be channels last.
+        # Slice only if runs share the input, as the gradient of a slice is not channels last.
         inputs = x[:1] if len(x) > 1 and is_shared(x) else x
         images, stride = aligned(side_by_side(inputs)), self.stride
         if self.kernel == 1 and stride > 1:
@@ -138,9 +138,7 @@ class Convolution:
         return torch.stack([summed_powers([delta.flatten(3) @ patches], power) for delta in deltas]).sum(0)
 
     def weight_gradient(self, x: Tensor, *deltas: Tensor, power: int = 0) -> Tensor:
-        """Returns the filters' gradient from the kernels: a sum over examples and deltas, of
-        |each|^power for 1 or 2.
-        """
+        """Sums the filters' gradients over examples and deltas, or |gradient|^power if `power` is 1 or 2."""
         out = x.new_zeros(len(x), self.channels, self.source[0], self.kernel**2)
         for delta in deltas:
             kernels.filter_gradient(_columns(delta), _columns(x), out, self.wiring.of_taps, power)

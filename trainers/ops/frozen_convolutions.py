@@ -15,9 +15,7 @@ def frozen_copy(module: nn.Module, device: torch.device) -> nn.Module:
 
 
 def for_the_cpu(module: nn.Module) -> nn.Module:
-    """Returns a channels-last copy of a module with BatchNorm, using Winograd's convolution where
-    it suits.
-    """
+    """Returns a channels-last copy with Winograd convolutions, if the module has BatchNorm."""
     if not any(isinstance(each, nn.BatchNorm2d) for each in module.modules()):
         return module
     fast: nn.Module = copy.deepcopy(module).to(memory_format=torch.channels_last)

@@ -34,7 +34,7 @@ def records_everything(device: torch.device) -> bool:
 
 
 def may_be_any(mask: Tensor) -> bool:
-    """Tells whether work for the true entries is needed. A recorded step cannot look, and always does it."""
+    """Returns `mask.any()`, or True where steps are recorded, as a recorded step cannot read the mask."""
     return records_everything(mask.device) or bool(mask.any())
 
 

@@ -22,7 +22,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 @contextmanager
 def numerics(device: torch.device, precision: str = "fp32") -> Iterator[None]:
-    """Applies `train.precision` to all that is not autocast. On a CPU that always means exact fp32."""
+    """Sets torch's precision flags for `train.precision`. Outside autocast, a CPU always uses exact fp32."""
     with ExitStack() as stack:
         if device.type != "cpu":
             cudnn: Any = torch.backends.cudnn
@@ -79,10 +79,10 @@ def _mkl_is_slow() -> bool:
 
 @cache
 def _onednn_keeps_fp32() -> bool:
-    """Returns whether products stay exact to fp32 when they are allowed to drop to bf16.
+    """Returns whether oneDNN still computes in fp32 when it is allowed to use bf16.
 
-    That permission is torch's only way to send fp32 products through oneDNN.
-    oneDNN makes use of it only where bf16 is much faster, as with AMX.
+    Allowing bf16 is the only way to make torch send fp32 products to oneDNN. oneDNN then really uses bf16
+    only on processors where that is much faster, such as those with AMX.
     """
     source = torch.Generator().manual_seed(0)
     for rows, inner, columns in [(128, 100, 100), (1024, 784, 128)]:

@@ -74,7 +74,7 @@ def in_turns(
             queue.end_turn()
             yield True
     except Exception as end:
-        # Its kernels may still read tensors that packs share, which can be freed once it has left.
+        # Wait for the pack's kernels, as they may read shared tensors that are freed once the pack ends.
         queue.stream.synchronize()
         if not isinstance(end, StopIteration):
             raise

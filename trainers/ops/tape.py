@@ -45,7 +45,7 @@ class RecordingMismatch(Exception):
 class Tape:
     """Records one step's operations.
 
-    `limits` are the most bytes that a replay may copy, and the tape hold.
+    `limits` are the most bytes that a replay may copy, and the most that the tape may hold.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class Tape:
         return _memory_of(tensor) in map(_memory_of, self._changed.values())
 
     def note_input(self, tensor: Tensor) -> None:
-        """Marks a tensor that outlasts the step, though it may lie where one of the step's own has been."""
+        """Marks a tensor as outlasting the step, even if it reuses memory that the step has freed."""
         self._made.discard(_memory_of(tensor))
 
     def note_change(self, tensor: Tensor) -> None:
@@ -129,7 +129,7 @@ class Tape:
         computes = (made or written) and not reshapes and operator.overloadpacket not in _UNFILLED
         self._count_bytes(sum(each.nbytes for each in made), bool(computes))
         if self._keeps_calls and computes:
-            # Aliases keep today's shapes, even if the step goes on to reshape a tensor in place.
+            # Aliases keep the current shapes, even if the step goes on to reshape a tensor in place.
             args, kwargs, targets = tree_map_only(Tensor, Tensor.detach, [args, kwargs, made])
             self._calls.append(_repetition(function_of(operator), args, kwargs, targets, fresh))
         return result
@@ -188,7 +188,7 @@ def launch(kernel: Callable[[], Result], writes: Iterable[Tensor | None] = ()) -
 
 
 def refuse_to_record(reason: str) -> None:
-    """Says that later steps will not do what this one does. Outside a watched step it does nothing."""
+    """Keeps the step that is being watched from being recorded. Outside such a step it does nothing."""
     if tape := _active.get():
         tape.refuse(reason)
 
@@ -202,9 +202,7 @@ class _Operators(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Returns False, so that the first operation does not import torch's compiler, which takes
-        seconds.
-        """
+        """Returns False, so that torch does not spend seconds importing its compiler."""
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

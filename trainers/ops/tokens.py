@@ -13,7 +13,7 @@ OfRows = Callable[[Tensor, slice], Tensor]
 def groups_by_length(lengths: Sequence[int], copies: int, device: torch.device) -> list[slice]:
     """Cuts ascending lengths into the groups that cost least, when each is padded to its longest.
 
-    Each length stands for so many `copies`. A pass costs its tokens, and an overhead that is worth a few
+    Each length occurs `copies` times. A pass costs its tokens, and an overhead that is worth a few
     tokens on a CPU and thousands on a GPU.
     """
     overhead = 64 if device.type == "cpu" else 8192
@@ -41,7 +41,8 @@ def pieces_of(rows: Tensor, vocabulary: int) -> Iterator[slice]:
 def values_by_row(function: OfRows, rows: Tensor, vocabulary: int) -> Tensor:
     """Returns the function's value for each row, without ever holding the logits of all rows.
 
-    A row's value must depend on that row alone. Its gradient is taken at once, and only scaled later.
+    A row's value must depend on that row alone. Its gradient is computed in the forward pass, and the
+    backward pass only scales it.
     """
     if rows.requires_grad and torch.is_grad_enabled():
         return _ValuesByRow.apply(rows, function, vocabulary)  # type: ignore[no-any-return]

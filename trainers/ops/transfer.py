@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-_ROWS_AT_ONCE, _MOST_ROWS = 1024, 2**20  # for each row that is asked for, and in all
+_ROWS_AT_ONCE, _MOST_ROWS = 1024, 2**20  # rows uploaded ahead: per row requested, and at most
 _CUDNN_ALIGNMENT = 16  # bytes
 
 
@@ -30,7 +30,7 @@ def _constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.devic
 
 
 def aligned(tensor: Tensor) -> Tensor:
-    """Copies a view that starts where cuDNN cannot read it, as a view into a pack's flat weights may."""
+    """Returns the tensor, or a copy if it is misaligned for cuDNN, as a view of flat weights may be."""
     starts_well = tensor.storage_offset() * tensor.element_size() % _CUDNN_ALIGNMENT == 0
     return tensor if tensor.is_cpu or starts_well else tensor.clone()
 

@@ -1,6 +1,6 @@
 """One step of torch's SGD, Adam or AdamW for a pack, with the quadratic penalty and SI's path integral.
 
-The passes over memory are what this costs, so a CPU and a GPU each have a kernel that makes only one.
+The update is limited by memory bandwidth, so a CPU and a GPU each have a kernel that makes a single pass.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class AdamConstants(NamedTuple):
     def corrections(self, steps: range) -> Tensor:
         """Returns [steps, 7]: each step's t, 1 − β₁ᵗ and 1 / √(1 − β₂ᵗ); then 1 − β₁, β₂, 1 − β₂ and ε.
 
-        It is always fp32, as torch's CUDA kernel reads the step's number as that, whatever type it has.
+        The result is always fp32, as torch's CUDA kernel reads the step's number as fp32, whatever its type.
         """
         t = torch.arange(steps.start, steps.stop, dtype=torch.float64)
         fixed = (1 - self.beta1, self.beta2, 1 - self.beta2, self.eps)
@@ -73,10 +73,10 @@ def update(
     Args:
         moments: Adam's two, or SGD's velocity if it has momentum.
         corrections: For Adam, this step's row of `AdamConstants.corrections`.
-        pull: Is added to the loss.
-        path: Gains −gradient · change, which is each weight's part in the fall of the loss.
-        factors: Multiply each weight's rate.
-        decaying: Multiplies each weight's decay.
+        pull: A quadratic penalty, whose gradient is added to `gradient`.
+        path: Accumulates −gradient · change, which is each weight's contribution to the fall of the loss.
+        factors: A factor on each weight's learning rate.
+        decaying: A factor on each weight's decay.
     """
     first, second = [*moments, None, None][:2]
     importance, anchor, strength = (pull.importance, pull.anchor, pull.strength) if pull else [None] * 3

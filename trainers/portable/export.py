@@ -30,7 +30,7 @@ _RUNTIME = (
     "trainers.data.column_encoding",
     "trainers.data.readers.images.pixels",
 )
-# Shares of the range of the winner's outputs. A graph may add in another order than the winner.
+# Tolerances, relative to the range of the winner's outputs. A graph may sum in a different order.
 _ROUNDING, _ROUNDING_IN_BF16 = 1e-3, 0.05
 
 
@@ -68,7 +68,7 @@ class Export:
         return output_names(self.description, None)
 
     def write_data(self, folder: Path) -> str | None:
-        """Makes the folder that the copied code loads. Returns why it needs sweeper, if it does."""
+        """Writes the folder that the copied code loads. Returns why the model needs sweeper, or None."""
         folder.mkdir()
         try:
             write_programs(self._winner, self._examples, folder)

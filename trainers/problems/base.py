@@ -38,9 +38,7 @@ class Problem(ABC):
 
     @staticmethod
     def moments_of(targets: NDArray[Any]) -> TargetMoments | None:
-        """Returns the moments that standardise these targets, [examples, outputs], if the problem
-        uses any.
-        """
+        """Returns the moments that standardise targets [examples, outputs], or None if they stay raw."""
         return None
 
     def prepared(self, stored: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,7 +70,7 @@ class Problem(ABC):
 
     @staticmethod
     def averaged(members: Tensor) -> Tensor:
-        """Returns an ensemble's outputs. Its members' lie along a further, first axis."""
+        """Returns an ensemble's outputs, from its members' outputs stacked along a new first axis."""
         raise NotImplementedError(_NOT_FOR_GENERATION)
 
     # Losses.

@@ -50,7 +50,7 @@ class Classification(Problem):
     def fisher_directions(
         self, outputs: Tensor, y: Tensor, kind: FisherKind, draws: Draws
     ) -> Iterable[Tensor]:
-        p = outputs.mT.softmax(1).mT  # the same, in the order in which they lie in memory
+        p = outputs.mT.softmax(1).mT  # `softmax(2)`, but in the outputs' memory order
         classes = p.shape[2]
         # With respect to the logits, the gradient of log p(c | x) is onehot(c) − p.
         if kind == "exact":

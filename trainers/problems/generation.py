@@ -69,7 +69,7 @@ class Generation(Problem):
         """Returns [runs, batch, 1]: each example's mean over all logits of its answer's tokens."""
         vectors = self._by_token(outputs)
         present = _present(vectors)
-        # A negative padding cuts. A positive one is needed once the data has gained longer answers.
+        # Cuts the stored outputs to this batch's width, or pads them if the data has gained longer answers.
         wanted = self._by_token(F.pad(stored, (0, outputs.shape[2] - stored.shape[2])))[present]
 
         def squared_error(rows: Tensor, piece: slice) -> Tensor:
@@ -78,9 +78,7 @@ class Generation(Problem):
         return (self._at_tokens(squared_error, vectors, present).sum(2) / present.sum(2))[:, :, None]
 
     def gradient_of_squared_norm(self, outputs: Tensor) -> Tensor:
-        """Returns the gradient of the squared norm of each token's logits, averaged over an
-        example's tokens.
-        """
+        """Returns the gradient of ‖logits‖², averaged over each example's tokens."""
         gradients, counts = self._gradients(lambda rows, _: self._model.logits(rows).square().sum(1), outputs)
         return gradients / counts
 

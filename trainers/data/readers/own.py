@@ -55,8 +55,8 @@ def read_path(path: Path, choices: Choices, decode: Decoder) -> Dataset:
         categorical=choices.categorical,
         text=choices.text,
     )
-    if strangers := [name for name in choices.ignore if name not in found.ignored]:
-        raise OptionError("benchmark.ignore", f"{path} holds no file or folder `{strangers[0]}`")
+    if unknown_names := [name for name in choices.ignore if name not in found.ignored]:
+        raise OptionError("benchmark.ignore", f"{path} holds no file or folder `{unknown_names[0]}`")
     if (path / "val/val_annotations.txt").is_file():
         refuse_unused(path, label=choices.label, ignore=choices.ignore)
         return read_tiny_imagenet(path, decode)
@@ -84,7 +84,9 @@ def _refuse_time(path: Path, choices: Choices) -> None:
 def _tables(found: Listing, choices: Choices) -> list[Path]:
     """Returns the folder's tables, unless they are only metadata for its images."""
     parquet, delimited, images = (found.of_kind(kind) for kind in (PARQUET, DELIMITED, SUFFIXES))
-    if parquet and not (images and {file.stem for file in parquet} == {"metadata"}):  # Hugging Face's notes
+    if parquet and not (
+        images and {file.stem for file in parquet} == {"metadata"}
+    ):  # as Hugging Face names it
         return parquet
     if not delimited and not images:
         return found.of_kind(JSON_LINES)

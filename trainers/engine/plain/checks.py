@@ -1,4 +1,4 @@
-"""Stops a plain method whose figures would not mean what their labels say."""
+"""Stops a plain method whose results would mislead, as when it ignores a setting or trains nothing."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -17,8 +17,8 @@ from trainers.engine.plain.parts import PART_MARK
 from trainers.files.tensor_file import checksum
 from trainers.torch_private import AnyBatchNorm
 
-# The keys of `train` that the engine serves, or that show in a task's `lr`.
-_SERVED = {"outputs", "eval_every", "evaluate", "first_task", "lr_decay", "min_lr"}
+# A plain method need not read these keys of `train`. The engine applies them, some through the task's `lr`.
+_HANDLED_BY_THE_ENGINE = {"outputs", "eval_every", "evaluate", "first_task", "lr_decay", "min_lr"}
 _DEFAULTS = dict(TrainOptions.model_validate({}))
 
 _WALKS_MODULES = {"modules", "named_modules", "children", "named_children", "get_submodule", "trunk"}
@@ -34,9 +34,7 @@ _ONLY_FOR_PACKS = (
 
 
 class Misleading(ShapeError):
-    """The run's results would come from an untrained model, or be labelled with a model that it
-    never used.
-    """
+    """The run's results would come from an untrained model, or be labelled with an unused model."""
 
 
 def check_class(kind: Any, on_cached_features: bool) -> None:
@@ -75,13 +73,13 @@ def _needs_no_reading(key: str, train: TrainOptions, task: int) -> bool:
     match key:
         case "epochs" | "steps":  # one of the two is None
             return not getattr(train, key)
-        case "precision":  # the engine sets torch's flags for TF32, but only the method can lower its step
+        case "precision":  # the engine sets torch's flags for TF32, but the method must apply bf16 itself
             return train.precision != "bf16"
         case "reset_optimizer":  # it acts between tasks
             return task == 0
         case "decay_idle_heads":  # `true` is what torch's own optimizers do
             return True
-    return key in _SERVED
+    return key in _HANDLED_BY_THE_ENGINE
 
 
 def changed_model_keys(name: str, options: Options) -> dict[str, Any]:

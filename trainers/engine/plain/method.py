@@ -32,8 +32,7 @@ _DECLARATIONS = (
     *("Options", "problems", "scenarios", "default_outputs", "needs_disjoint_tasks", "relative_cost"),
     *("smallest_model", "smallest_options", "__doc__", "__module__"),
 )
-# The attributes that the engine sets.
-_GIVEN = ("options", "train", "log", "device", "task", "classes_seen", "_PlainMethod__label_loss")
+_ENGINE_ATTRIBUTES = ("options", "train", "log", "device", "task", "classes_seen", "_PlainMethod__label_loss")
 
 
 class PlainMethod:
@@ -51,7 +50,7 @@ class PlainMethod:
         train: The `train` section in this task. Under `train.steps`, `epochs` is 1.
         task: The task being learned, from 0.
         classes_seen: The number of classes so far, with this task's.
-        log: `log(name, value)` keeps a number as a curve. Log `loss` yourself.
+        log: `log(name, value)` logs a number, which becomes a curve. Log `loss` yourself.
     """
 
     problems: ClassVar[tuple[str, ...]] = ("classification",)
@@ -83,8 +82,8 @@ class PlainMethod:
         """Learns a task. The model is in training mode.
 
         The loader gives shuffled and augmented `(x, y)` on the device, for one epoch or for all of
-        `train.steps`. `loader.dataset` has `targets`, and serves loaders of your own that have no worker
-        processes.
+        `train.steps`. `loader.dataset` has `targets`. You can build your own loader on it, as long as that
+        uses no worker processes.
         """
         raise NotImplementedError(f"{type(self).__name__} must override `train_task`")
 
@@ -140,7 +139,7 @@ def scores_of_plain(plain: PlainMethod, x: Tensor, task: int | None, seed: int =
     """Calls `predict` with all of the method's modules in evaluation mode."""
     attributes = object.__getattribute__(plain, "__dict__")  # `attributes_read` must not count this
     modules = [module for value in attributes.values() for module in modules_in(value)]
-    # It may be in the midst of its loop, whose random numbers must not depend on `eval_every`.
+    # Evaluation may interrupt the training loop, and must not change that loop's random numbers.
     with evaluation_mode(modules), global_seed(seed, x.device):
         scores = plain.predict(x, task)
     if not isinstance(scores, Tensor) or scores.dim() != 2:
@@ -167,8 +166,9 @@ class PlainAdapter(Method):
             self.plain = self.plain_class()
             self.network = self.plain.model = PlainNetwork(self.model)
             self.as_built, self.bytes_as_built = _structure(self.network), _bytes_of(self.network)
-            self._brief()
-            # Building the model has drawn random numbers, so a key that is ignored would still act.
+            self._set_engine_attributes()
+            # Building the model drew random numbers. Without a new seed, an ignored `model` key would
+            # still change the results.
             ignores_the_model = any(key.partition(".")[0] == "model" for key in self.plain.ignores)
             with self._seeded("own setup") if ignores_the_model else nullcontext():
                 self.plain.setup()
@@ -189,7 +189,7 @@ class PlainAdapter(Method):
             return counted(batches)
 
         loader.counted = served
-        self._brief()
+        self._set_engine_attributes()
         with self._explaining_pickling_errors():
             watch = self.task == 0 or not self.has_learned
             changes = (
@@ -223,9 +223,7 @@ class PlainAdapter(Method):
 
     @property
     def predicts_with_the_specs_model(self) -> bool:
-        """Whether it keeps the default `predict`, and has not added, removed or hooked its model's
-        modules.
-        """
+        """Whether the method keeps the default `predict`, and has not changed its model's structure."""
         return not self.overrides_predict and _structure(self.plain.model) == self.as_built
 
     def pickled_state(self, attributes: Collection[str], with_examples: bool = False) -> dict[str, Any]:
@@ -237,14 +235,14 @@ class PlainAdapter(Method):
         return {"pickled": pickled, "signature": current_trust().signature(content)}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        super().load_state({"has_learned": True} | state)  # format 2 did not say
+        super().load_state({"has_learned": True} | state)  # format 2 lacks `has_learned`
         assert self.pickled is not None
         package = self.plain_class.__module__.partition(".")[0]
         self.network, saved = pickling.loads(
             as_bytes(self.pickled), self.signature, self._rebuilt_on_resume, self.context.device, package
         )
         vars(self.plain).update(saved)
-        self._brief()
+        self._set_engine_attributes()
 
     def stored_bytes(self) -> int:
         """Counts the tensors and examples that it holds and what it added to the model, but no optimizers."""
@@ -267,7 +265,7 @@ class PlainAdapter(Method):
     def _rebuilt_on_resume(self) -> list[object]:
         return [self, self.plain, self.stream]
 
-    def _brief(self) -> None:
+    def _set_engine_attributes(self) -> None:
         plain, train = self.plain, self.settings[0]
         plain.task, plain.classes_seen, plain.device = self.task, self.classes_seen, self.context.device
         plain.options, plain.log = self.context.method_options[0], self._log
@@ -304,7 +302,7 @@ class PlainAdapter(Method):
         instead = changes.trained_outside(plain.model, saved)
         used = {"model"}
         if self.overrides_predict:
-            used = attributes_read(plain, "predict", self._predict_a_batch) - set(_GIVEN)
+            used = attributes_read(plain, "predict", self._predict_a_batch) - set(_ENGINE_ATTRIBUTES)
         what = ", ".join(f"`self.{name}`" for name in sorted(used)) or "none of its attributes"
         self.has_learned = any(name not in saved or changes.in_attribute(name, saved[name]) for name in used)
         if instead and not self.overrides_predict and plain.model is self.network:
@@ -335,7 +333,7 @@ class PlainAdapter(Method):
                 raise ShapeError(f"{problem}. Take it out of `unsaved`, or make it within `train_task`")
 
     def _saved_attributes(self) -> dict[str, Any]:
-        left_out = (*_GIVEN, *self.plain.unsaved)
+        left_out = (*_ENGINE_ATTRIBUTES, *self.plain.unsaved)
         return {name: value for name, value in vars(self.plain).items() if name not in left_out}
 
     @contextmanager

@@ -14,7 +14,7 @@ from trainers.engine.feature_watch import from_backbone
 from trainers.engine.model import Model
 from trainers.layers.module import ModuleLayer
 
-PART_MARK = "_part_of_the_specs_model"  # an attribute of its modules, which their copies have too
+PART_MARK = "_part_of_the_specs_model"  # marks the modules of the spec's model, and so their copies too
 
 
 class Standardise(nn.Module):

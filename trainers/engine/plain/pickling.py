@@ -30,7 +30,7 @@ def loads(
 ) -> Any:
     """Unpickles a value. Only a trusted pickle may run code; any other goes to the restricted loader.
 
-    `package` is that of the user's method, whose classes the restricted loader fills in too.
+    `package` is the package of the user's method. The restricted loader may also restore its classes.
     """
     token = _outside.set(outside)
     try:

@@ -75,6 +75,6 @@ def tasks_learned_in(checkpoint: bytes) -> int:
 
 
 def unchanged_tasks_in(checkpoint: bytes) -> int | None:
-    """Returns None unless a `KeptState` has made the checkpoint."""
+    """Returns how many tasks have unchanged data, or None unless the checkpoint comes from a `KeptState`."""
     unchanged: int | None = tensor_file.read(checkpoint)[1].get("unchanged")
     return unchanged

@@ -24,7 +24,7 @@ class KeptState:
 
     @classmethod
     def read(cls, content: bytes) -> Self | None:
-        """Returns None if the file is damaged."""
+        """Reads a kept state. Returns None if the file is damaged."""
         try:
             return cls(*tensor_file.read(content))
         except tensor_file.DamagedFile:
@@ -40,7 +40,7 @@ class KeptState:
         return record
 
     def obstacle(self, run: Run, dataset: Dataset) -> str | None:
-        """Returns why it does not fit the run's present stream, or None. `History` compares the examples."""
+        """Returns why this state does not fit the run's stream, or None. `History` compares the examples."""
         then, now = self.horizon, Horizon.of(run, dataset)
         if now.tasks < then.tasks:
             return f"its stream had {then.tasks} tasks, and now has only {now.tasks}"
@@ -65,7 +65,7 @@ class KeptState:
         return any(list(then or ()) != list(now or ()) for then, now in pairs)
 
     def serves(self, run: Run, unchanged: int) -> bool:
-        """Returns whether a fresh run would reach it too, if so many tasks still have the same data."""
+        """Returns whether a fresh run would reach this state, given the number of `unchanged` tasks."""
         learned = len(self.record["test"]["matrix"])
         is_followed = learned == self.horizon.tasks < run.config.benchmark.tasks
         return learned <= unchanged and not (is_followed and relearns_last_task(run.config))

@@ -17,7 +17,7 @@ def checkpoint_from_format_1(manifest: dict[str, Any], tensors: dict[str, Tensor
 
     Format 1 was saved only between tasks, and had no added parts and no shared frozen weights.
     """
-    state = manifest["state"] = _described_anew(manifest["state"], "pack")
+    state = manifest["state"] = _upgraded(manifest["state"], "pack")
     state["object"] |= {
         name: {"dict": []} for name in ("part_optimizers", "phase_optimizers", "draws", "logs")
     }
@@ -28,20 +28,20 @@ def checkpoint_from_format_1(manifest: dict[str, Any], tensors: dict[str, Tensor
         _drop_shared_weights(tensors, network)
 
 
-def _described_anew(node: Any, path: str) -> Any:
+def _upgraded(node: Any, path: str) -> Any:
     match node:
         case {"object": old}:
             kind = _KINDS_BY_FIELDS.get(tuple(sorted(old)))
-            fields = {name: _described_anew(item, f"{path}.{name}") for name, item in old.items()}
+            fields = {name: _upgraded(item, f"{path}.{name}") for name, item in old.items()}
             if kind == "model":
                 fields["frozen"] = []
             elif kind == "optimizer":
                 fields["moments"] = {"moments": f"{path}.moments"}
             return {"object": fields, "kind": kind or ""}
         case {"dict": entries}:
-            return {"dict": [[_key(key), _described_anew(item, f"{path}.{key}")] for key, item in entries]}
+            return {"dict": [[_key(key), _upgraded(item, f"{path}.{key}")] for key, item in entries]}
         case list():
-            return [_described_anew(item, f"{path}.{index}") for index, item in enumerate(node)]
+            return [_upgraded(item, f"{path}.{index}") for index, item in enumerate(node)]
     return node
 
 

@@ -1,4 +1,4 @@
-"""Keeps a winner that only its method's own `predict` can serve, and restores that method.
+"""Saves and restores a winner that needs its method's own `predict` to make predictions.
 
 The weights then hold the attributes that `predict` reads. Loading runs the method's `setup` in a pack that
 has no data, and puts those attributes in place, as resuming does.

@@ -53,7 +53,7 @@ def save_weights(pack: Pack, runs: Sequence[Run], dataset: Dataset, is_final: bo
     with torch.no_grad(), torch.random.fork_rng([]):  # new layers draw weights
         forms = _Forms(pack, runs, outline, tasks_learned)
         for index, run in enumerate(runs):
-            form = forms.faithful(index)
+            form = forms.verified_form(index)
             manifest = common | form.manifest | {"params": run.config.params(), "seed": run.seed}
             sample = {} if forms.sample_scores is None else {"sample_scores": forms.sample_scores[index]}
             saved.append(tensor_file.write(form.tensors | sample, manifest))
@@ -61,7 +61,7 @@ def save_weights(pack: Pack, runs: Sequence[Run], dataset: Dataset, is_final: bo
 
 
 def sample_inputs(shape: Sequence[int]) -> Tensor:
-    """Returns made-up inputs, by whose stored scores a loaded winner notices that its code has changed."""
+    """Returns made-up inputs. A loaded winner scores them again, to detect that its code has changed."""
     return torch.tensor(np.random.RandomState(0).rand(_EXAMPLES, *shape), dtype=torch.get_default_dtype())
 
 
@@ -91,9 +91,9 @@ class _Forms:
         self._pack, self._runs, self._outline = pack, runs, outline
         self._learned = tasks_learned
         self._predictor = hook_checks.predictor(pack.method.predictor(), pack.model, tasks_learned)
-        self._of_user = not type(pack.method).__module__.startswith("trainers.")
+        self._is_users_method = not type(pack.method).__module__.startswith("trainers.")
 
-    def faithful(self, run: int) -> _Form:
+    def verified_form(self, run: int) -> _Form:
         """Returns a form that predicts as the run was scored.
 
         If there is none, the manifest says why, and the loaded model refuses to predict.
@@ -102,7 +102,7 @@ class _Forms:
         as_usual = all(
             getattr(kind, name) is getattr(Method, name) for name in ("predict", "predictor", "active")
         )
-        if as_usual or not self._of_user:  # the contract checks this for the built-in methods
+        if as_usual or not self._is_users_method:  # the contract checks this for the built-in methods
             return self._as_predictor(run)
         forms, problems = [self._as_own_predict, self._as_predictor], {}
         for make in reversed(forms) if self._has_its_predictor() else forms:
@@ -122,14 +122,12 @@ class _Forms:
 
     @cached_property
     def sample_scores(self) -> Tensor | None:
-        """The scores of `sample_inputs`, [runs, batch, outputs], if a user's code takes part and is
-        not random.
-        """
+        """The scores of `sample_inputs`, [runs, batch, outputs]. Only deterministic user code has them."""
         pack = self._pack
-        if (self._of_user or ":" in self._runs[0].config.model_name) and not self._is_random:
+        if (self._is_users_method or ":" in self._runs[0].config.model_name) and not self._is_random:
             x = sample_inputs(pack.stream.shape).to(pack.device)
             with suppress(Exception):  # the user's code need not take made-up inputs
-                return pack.method.predict(x.expand(pack.runs, *x.shape), self._told(0))
+                return pack.method.predict(x.expand(pack.runs, *x.shape), self._task_argument(0))
         return None
 
     def _has_its_predictor(self) -> bool:
@@ -158,7 +156,7 @@ class _Forms:
     def _as_own_predict(self, run: int) -> _Form:
         method, (state, rows) = self._pack.method, self._own_state
         tensors = {path: each[run] for path, each in rows.items()}
-        # A plain method's model is in its pickle. The copy is for `model.init`, unless it was never trained.
+        # A plain method's model is in its pickle. `model.init` needs a copy outside it, if it was trained.
         if not isinstance(method, PlainAdapter) or not method.model.weights.equal(method.model.initial()[0]):
             tensors |= Predictor([method.model]).export(run)
         saved = own_predict.Saved(self._runs[run], self._outline, state, tensors, self._learned)
@@ -174,7 +172,7 @@ class _Forms:
     def _agrees(self, form: _Form, run: int) -> bool:
         scorer = form.load()
         pairs = [(scorer(x[run], task), scores[run]) for x, task, scores in self._probes]
-        if self._is_random:  # then only the method's own code can be right
+        if self._is_random:  # scores cannot be compared, so only a form that runs the method's code is safe
             return "method_state" in form.manifest or self._has_its_predictor()
         return all(scores_agree(*pair) for pair in pairs)
 
@@ -186,7 +184,7 @@ class _Forms:
         is_asked_ahead = pack.settings[0].evaluate != "current"
         for task in range(pack.stream.benchmark.tasks if is_asked_ahead else self._learned):
             x = next(pack.stream.in_order(task, limit=_EXAMPLES)).x
-            probes.append((x, self._told(task), pack.method.predict(x, self._told(task))))
+            probes.append((x, self._task_argument(task), pack.method.predict(x, self._task_argument(task))))
         return probes
 
     @cached_property
@@ -196,5 +194,5 @@ class _Forms:
             return not scores_agree(scores_of_plain(method.plain, x[0], task, seed=1), scores[0])
         return not all(map(scores_agree, method.predict(x, task), scores))
 
-    def _told(self, task: int) -> int | None:
+    def _task_argument(self, task: int) -> int | None:
         return task if self._pack.stream.benchmark.scenario == "task" else None

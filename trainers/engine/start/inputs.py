@@ -1,4 +1,4 @@
-"""Rewrites a first layer, so that it computes on a run's inputs what it did on an earlier winner's."""
+"""Adapts a winner's first layer to inputs that are scaled or encoded differently, keeping its outputs."""
 
 import math
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from trainers.data.dataset import DatasetInfo, Moments
-from trainers.engine.start.source import Source, misfit
+from trainers.engine.start.source import Source, init_error
 
-# An old input, a new input, and the factor with which the old one contains the new one.
+# (old input, new input, factor). An old input equals the sum of factor · new input over its links.
 Link = tuple[int, int, float]
 
 
@@ -72,11 +72,15 @@ def _require_the_same_columns(source: Source, old: dict[str, Any], new: dict[str
     if old.keys() != new.keys():
         lists = {"lacks": [name for name in old if name not in new], "adds": [n for n in new if n not in old]}
         change = " and ".join(f"{verb} {', '.join(names[:8])}" for verb, names in lists.items() if names)
-        raise misfit(source.name, f"was trained on other columns: this run {change}. See benchmark.features")
+        raise init_error(
+            source.name, f"was trained on other columns: this run {change}. See benchmark.features"
+        )
     for name, column in new.items():
         then, now = _kind(old[name]), _kind(column)
         if then != now:
-            raise misfit(source.name, f"took the column `{name}` as {then}, and this run takes it as {now}")
+            raise init_error(
+                source.name, f"took the column `{name}` as {then}, and this run takes it as {now}"
+            )
 
 
 def _kind(column: Any) -> str:

@@ -19,7 +19,7 @@ from trainers.importing import searched_folders
 _provided: dict[str, bytes] = {}
 
 
-def misfit(name: str, problem: str) -> OptionError:
+def init_error(name: str, problem: str) -> OptionError:
     return OptionError("model.init", f"{name} {problem}")
 
 
@@ -42,11 +42,11 @@ def read_init_file(name: str) -> bytes:
     if path is None:
         raise OptionError("model.init", f"there is no file {places[0]}")
     if not path.is_file():
-        raise misfit(name, "is not a file. Name a winner's file in a sweep's folder `weights`")
+        raise init_error(name, "is not a file. Name a winner's file in a sweep's folder `weights`")
     try:
         return path.read_bytes()
     except OSError as error:
-        raise misfit(name, f"cannot be read: {error.strerror}") from error
+        raise init_error(name, f"cannot be read: {error.strerror}") from error
 
 
 @dataclass(frozen=True)
@@ -80,18 +80,20 @@ def _source(name: str, content: bytes) -> Source:
     try:
         tensors, manifest = tensor_file.read(content)
     except tensor_file.DamagedFile as error:
-        raise misfit(name, f"is not a winner's weights, or is damaged: {error}") from error
+        raise init_error(name, f"is not a winner's weights, or is damaged: {error}") from error
     if manifest["version"] > tensor_file.FORMAT_VERSION:
-        raise misfit(name, "was written by a newer release of sweeper")
+        raise init_error(name, "was written by a newer release of sweeper")
     if "outline" not in manifest:
-        raise misfit(name, "is a checkpoint. Name a winner's file in the sweep's folder `weights`")
+        raise init_error(name, "is a checkpoint. Name a winner's file in the sweep's folder `weights`")
     sections = nested(manifest["params"])
     if "weights" not in tensors:
-        raise misfit(name, f"has no weights to start from: {sections['method']['name']} kept its own network")
+        raise init_error(
+            name, f"has no weights to start from: {sections['method']['name']} kept its own network"
+        )
     try:
         benchmark = Benchmark.model_validate(sections["benchmark"])
     except ValidationError as error:
-        raise misfit(name, "has settings that this release does not know") from error
+        raise init_error(name, "has settings that this release does not know") from error
     return Source(
         name,
         _members(tensors, is_plain_predictor=not manifest.get("predictor")),
@@ -111,6 +113,6 @@ def _members(tensors: Mapping[str, Tensor], is_plain_predictor: bool) -> list[tu
     weights, statistics = tensors["weights"], tensors["statistics"]
     if is_plain_predictor:
         return list(zip(weights, statistics, strict=False))  # gated networks share one row of weights
-    # A later network may depend on the earlier ones, unless it holds all their weights.
+    # A later network may depend on earlier ones, so the first is used, unless the last includes its weights.
     is_nested = bool(((weights[0] == weights[-1]) | (weights[0] == 0)).all())
     return [(weights[-1], statistics[-1]) if is_nested else (weights[0], statistics[0])]

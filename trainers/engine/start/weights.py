@@ -1,4 +1,4 @@
-"""Lays an earlier winner's weights out for a run's network, inputs and outputs."""
+"""Maps an earlier winner's weights to a run's network, inputs and outputs."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from trainers.data.dataset import Dataset, DatasetInfo
 from trainers.engine.config import Config, backbone_for, built_backbone, heads_for
 from trainers.engine.kept_examples import task_labels
 from trainers.engine.start.inputs import input_change
-from trainers.engine.start.source import misfit, source_named
+from trainers.engine.start.source import init_error, source_named
 from trainers.layers.base import Layer
 from trainers.layers.linear import Linear
 from trainers.layers.module import ModuleLayer
@@ -19,12 +19,12 @@ from trainers.models import find_backbone
 from trainers.models.network import Network
 from trainers.models.pretrained import Pretrained
 
-# The weights mean the same whatever these are. A pretrained model is known by its `revision`.
+# These keys may differ between the source and the run. A pretrained model is identified by its `revision`.
 _MAY_DIFFER = ("init", "source", "precision")
 
 
 class Start:
-    """What `model.init` gives the runs of one pack. Raises `OptionError` if the weights do not fit them."""
+    """The starting weights of a pack, from `model.init`. Raises `OptionError` if they do not fit its runs."""
 
     def __init__(self, config: Config, dataset: Dataset, seeds: Sequence[int]) -> None:
         self._source = source = source_named(str(config.init))
@@ -42,7 +42,7 @@ class Start:
     def fill(self, weights: Tensor, statistics: Tensor, member: int) -> None:
         """Overwrites newly drawn weights and statistics, [runs, ...], with all that the source has for them.
 
-        A member beyond the source's own keeps its drawn head, so that the members of an ensemble differ.
+        If an ensemble has more members than the source, the extra ones keep their random heads, to differ.
         """
         members, network = self._source.members, self._network
         old = self._tensors_of(*members[member % len(members)])
@@ -89,19 +89,19 @@ class Start:
     def _network_of_the_source(self, config: Config) -> Network:
         source, section = self._source, dict(self._source.model)
         if (name := section.pop("name")) != config.model_name:
-            raise misfit(source.name, f"holds the model {name}, and this run has {config.model_name}")
+            raise init_error(source.name, f"holds the model {name}, and this run has {config.model_name}")
         kind = find_backbone(name, source.benchmark.problem_class.generates)
         try:
             options = kind.stored_options(section)
         except ValidationError as error:
-            raise misfit(source.name, f"has options that the present code of {name} refuses") from error
+            raise init_error(source.name, f"has options that the present code of {name} refuses") from error
         then, now = options.shared(), config.model.shared()
         is_pretrained = isinstance(options, Pretrained.Options)
         was_frozen = is_pretrained and options.is_fixed
         free = [*(_MAY_DIFFER if is_pretrained else ["init"]), *["frozen", "lora"] * was_frozen]
         for key in (key for key in now | then if key not in free and then.get(key) != now.get(key)):
             problem = f"was trained with model.{key}: {then.get(key)}, and this run has {now.get(key)}"
-            raise misfit(source.name, problem)
+            raise init_error(source.name, problem)
         if was_frozen:  # then only its head was trained
             backbone = built_backbone("linear", "{}", (config.model.encoder().feature_size,))  # type: ignore[attr-defined]
         else:
@@ -109,16 +109,16 @@ class Start:
         if source.version == 1:
             backbone = backbone.unshared()
         elif not is_pretrained and source.checksum != backbone.checksum:
-            raise misfit(source.name, f"was trained with other frozen weights than {name} has now")
+            raise init_error(source.name, f"was trained with other frozen weights than {name} has now")
         return Network(backbone, heads_for(source.benchmark, source.info), kind.head(options))
 
     def _require_the_same_problem(self, benchmark: Benchmark) -> None:
         source = self._source
         if source.benchmark.problem != benchmark.problem:
             problem = f"was trained for {source.benchmark.problem}, and this run is for {benchmark.problem}"
-            raise misfit(source.name, problem)
+            raise init_error(source.name, problem)
         if source.target_moments != self._target_moments and not isinstance(self._network.output, Linear):
-            raise misfit(source.name, "scaled its targets differently, which a cosine head cannot follow")
+            raise init_error(source.name, "scaled its targets differently, which a cosine head cannot follow")
 
     def _layer_to_rewrite(self, config: Config, dataset: Dataset) -> Layer | None:
         """Returns the source's first layer, if it has to take other inputs than it did."""
@@ -127,15 +127,17 @@ class Start:
             return None
         then, now = source.benchmark.input_shape(source.info), config.benchmark.input_shape(dataset.info)
         if then != now and change.links is None:
-            raise misfit(source.name, f"takes inputs of the shape {list(then)}, and this run has {list(now)}")
+            raise init_error(
+                source.name, f"takes inputs of the shape {list(then)}, and this run has {list(now)}"
+            )
         if len(now) == 1 and source.peak not in (None, dataset.peak):
             problem = (
                 f"divided its features by {source.peak:g}, and this run divides them by {dataset.peak:g}"
             )
-            raise misfit(source.name, f"{problem}. Save both datasets with the same type")
+            raise init_error(source.name, f"{problem}. Save both datasets with the same type")
         if change.links is None and not change.rescales:
             return None
-        # A table's features are permuted after they are scaled, so they no longer meet their own weights.
+        # A table's features are permuted after they are scaled, so a weight's column no longer has one scale.
         is_permuted = len(now) == 1 and "permuted" in (source.benchmark.stream, config.benchmark.stream)
         if isinstance(first, Linear) and not is_permuted:
             return first
@@ -143,7 +145,7 @@ class Start:
             difference = "had its columns in another order, or with other categories or medians"
         else:
             difference = f"scaled its inputs differently (benchmark.normalize: {source.benchmark.normalize})"
-        raise misfit(
+        raise init_error(
             source.name,
             f"{difference}. Only the first layer of `mlp` or `linear` can be rewritten for that, in a stream "
             "that permutes no table. `normalize: true` takes its moments from each run's own data",
@@ -153,7 +155,7 @@ class Start:
         old, (weights, statistics) = self._old_network, self._source.members[0]
         if (old.size, old.statistics_size) != (len(weights), len(statistics)):
             problem = f"has {len(weights):,} weights, and the present code of its model has {old.size:,}"
-            raise misfit(self._source.name, problem)
+            raise init_error(self._source.name, problem)
 
 
 def _labels_by_unit(benchmark: Benchmark, info: DatasetInfo, seed: int) -> list[tuple[int, object, str]]:

@@ -30,7 +30,7 @@ def load(folder: Path, settings: EncoderSettings) -> TextEncoder:
     from sentence_transformers import SentenceTransformer
 
     settings.refuse_those_for_images()
-    settings.refuse(["pooling"], "is for models that do not say how they pool, and this model does")
+    settings.refuse(["pooling"], "is only for models that do not define their pooling, but this model does")
     modules = read_json(folder / "modules.json")
     if not all(each["type"].startswith("sentence_transformers.") for each in modules):
         raise OptionError("model.source", from_transformers.REMOTE_CODE_PROBLEM)

@@ -16,7 +16,7 @@ def load(folder: Path, settings: EncoderSettings) -> ImageEncoder:
     import timm.data
 
     settings.refuse_those_for_texts()
-    settings.refuse(["pooling"], "is for models that do not say how they pool, and timm's models do")
+    settings.refuse(["pooling"], "is only for models that do not define their pooling, but timm's models do")
     trunk: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
     data = timm.data.resolve_model_data_config(trunk)  # type: ignore[attr-defined, no-untyped-call]
     first = next((each for each in trunk.modules() if isinstance(each, nn.Conv2d)), None)

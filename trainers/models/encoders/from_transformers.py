@@ -51,11 +51,11 @@ def refuse_remote_code(config: dict[str, Any]) -> None:
 
 
 def load_trunk(folder: Path) -> Any:
-    """Returns the model without any head. Of an encoder and a decoder, it returns the encoder."""
+    """Returns the model without any head. For an encoder-decoder model, it returns the encoder."""
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(folder, **NO_REMOTE_CODE)
-    # That class knows the models whose encoder may have been saved alone, such as T5.
+    # `AutoModelForTextEncoding` can load an encoder that was saved without its decoder, as with T5.
     of_texts = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
     model = with_weights(folder, "AutoModelForTextEncoding" if of_texts else "AutoModel", unused="pooler.")
     drop_trained_pooler(model)

@@ -29,7 +29,7 @@ def by_its_library(folder: Path, settings: EncoderSettings) -> Encoder:
 
 
 def load_encoder(files: ModelFiles, settings: EncoderSettings, load: Loader = by_its_library) -> Encoder:
-    """Returns it frozen, and in evaluation mode."""
+    """Loads and tests an encoder. Returns it frozen, and in evaluation mode."""
     with trying(f"{files.source} cannot serve as an encoder"):
         encoder = load(files.folder, settings).eval().requires_grad_(False)
         # Libraries map the weights' file into memory, where a later write to that file would change them.

@@ -1,7 +1,7 @@
 """Turns images into a model's input, as the model's own processor does.
 
-A processor works on the host, one image at a time. So a batched version runs on the device instead, for each
-shape of image on which it has been seen to give the processor's pixels.
+A processor works on the host, one image at a time, which is slow. So our batched version runs on the device
+instead. It is used for an image size only if a test shows that it gives the same pixels as the processor.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,7 +39,7 @@ class Resizing:
     rounds_to_bytes: bool = True  # after each direction, as Pillow does
 
     def changed(self, resize: int | None, crop: int | None) -> Self:
-        """Applies a spec's `resize` and `crop`. The one that is not given follows the other."""
+        """Applies a spec's `resize` and `crop`. If only one is given, the other is derived from it."""
         if not (resize or crop):
             return self
         own_resize, own_crop = self.size if isinstance(self.size, int) else min(self.size), min(self.crop)
@@ -79,9 +79,7 @@ class Colours:
 
     @classmethod
     def measured(cls, processor: Processor, channels: int) -> Self:
-        """Measures the means and deviations on images of one colour, as processors standardise in
-        many ways.
-        """
+        """Finds a processor's means and deviations by passing it images of a single colour."""
 
         def response(colour: str) -> Tensor:
             pixels = processor(Image.new(_mode(channels), (32, 32), colour)).double()
@@ -97,7 +95,7 @@ class Preprocessing(nn.Module):
     """Maps [batch, 1 or 3, height, width] in [0, 1] to a model's input.
 
     Args:
-        resizing: The batched version's, or None if the processor has no batched version.
+        resizing: How the batched version resizes, or None if the processor has no batched version.
         processor: The reference. Without one, the batched version is used unchecked.
     """
 
@@ -125,7 +123,7 @@ class Preprocessing(nn.Module):
         own = cls(resizing, Colours.measured(processor, channels), processor)
         if not (settings.resize or settings.crop):
             return own
-        # At the size that the processor resizes to, and so whatever it does to other proportions.
+        # A processor with a fixed size is compared at that size, so its handling of others does not matter.
         size = resizing and (_PROBE_SIZE if isinstance(resizing.size, int) else resizing.size)
         if not (resizing and size and own.is_batched(size)):
             settings.refuse(["resize", "crop"], "cannot be combined with what this model's processor does")

@@ -29,7 +29,7 @@ class TextEncoder(Encoder):
 
     Attributes:
         length: The tokens that a dataset holds for each text, unless one of its texts is longer.
-        tokenizer: The one of transformers that `tokenize` calls, after it has put `prefix` before each text.
+        tokenizer: The transformers tokenizer. `tokenize` puts `prefix` before each text, and then calls it.
         type_step: What a token's type adds to its number in a row of `tokens`.
     """
 
@@ -53,7 +53,7 @@ class TextEncoder(Encoder):
             batch = self._tokenize(list(texts[start : start + _TEXTS_AT_ONCE]))
             codes = batch["input_ids"] + _TYPE_STEP * batch.get("token_type_ids", 0)
             rows += [row[mask.bool()] for row, mask in zip(codes, batch["attention_mask"], strict=True)]
-        # Some tokenizers make no token of an empty text, so one column is always there.
+        # An empty text may have no tokens. The extra row makes sure that there is at least one column.
         return pad_sequence([*rows, torch.zeros(1, dtype=torch.long)], True, -1)[:-1].float()
 
     def samples(self, input_shape: Shape) -> Tensor:
@@ -94,7 +94,7 @@ def longest_text(trunk: Any, stated: int | None) -> int:
     """Returns the most tokens that fit both the stated limit and the model's positions."""
     limits = [stated, getattr(trunk.config, "max_position_embeddings", None)]
     for name, table in trunk.named_modules():
-        # RoBERTa and its like count positions from one past the padding token.
+        # Models such as RoBERTa count positions from the padding token's index plus one.
         if name.endswith("position_embeddings") and getattr(table, "padding_idx", None) is not None:
             limits.append(len(table.weight) - table.padding_idx - 1)
     # Libraries write "no limit" as −1 or 10³⁰.

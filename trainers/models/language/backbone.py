@@ -24,7 +24,7 @@ from trainers.ops.tokens import groups_by_length
 
 Result = TypeVar("Result")
 
-_FOR_FEATURES = ("dropout", "head", "resize", "crop", "normalize", "pooling")
+_ENCODER_ONLY_KEYS = ("dropout", "head", "resize", "crop", "normalize", "pooling")
 _COPIES_OF_OUTPUTS = 3  # the copies that a step holds at once, gradients included
 _loaded = lru_cache(maxsize=2)(load_language_model)
 
@@ -50,7 +50,7 @@ class Generative(Pretrained):
         if options.is_fixed:
             advice = "Add `lora: true` to train adapters, or `frozen: false` to train all weights"
             raise OptionError("model.lora", f"a frozen language model has nothing to learn with. {advice}")
-        for key in _FOR_FEATURES:
+        for key in _ENCODER_ONLY_KEYS:
             if (
                 getattr(options, key) != cls.Options.model_fields[key].default
                 or key in options.values_per_task
@@ -65,7 +65,8 @@ class Generative(Pretrained):
     def example_costs(self, info: DatasetInfo, batch_size: int, longest: bool = False) -> ExampleCosts:
         """Returns one example's costs.
 
-        Examples pass in groups by length, so only outputs are fully padded.
+        Examples pass through the model in groups of similar length. Only the outputs are padded to the
+        longest answer.
         """
         model = self.options.encoder()
         rows = tokens_of(model, info.sample_texts) if info.sample_texts else model.samples(info.shape)

@@ -42,7 +42,7 @@ def greedy(
     max_new_tokens: int,
     goes_on: GoesOn = lambda number, tokens: True,
 ) -> list[Tokens]:
-    """Returns the most probable next token, again and again, until an end token or the limit."""
+    """Decodes each prompt greedily until an end token or the limit, and returns the new tokens."""
     answers: list[Tokens] = [[] for _ in prompts]
 
     def is_open(number: int) -> bool:

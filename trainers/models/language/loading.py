@@ -28,7 +28,7 @@ _EXAMPLES = "such as distilbert/distilgpt2 or google-t5/t5-small"
 def load_language_model(
     files: ModelFiles, prefix: str, max_tokens: int | None, frozen: bool
 ) -> LanguageModel:
-    """Returns it in evaluation mode, without gradients. Only a `frozen` model can defer its logits."""
+    """Loads a model in evaluation mode, without gradients. Only a `frozen` model can defer its logits."""
     with trying(f"{files.source} cannot generate text"), quiet_transformers():
         trunk, tokenizer = random_gpt() if files == RANDOM_GPT else _from_files(files.folder)
         trunk.eval().requires_grad_(False)

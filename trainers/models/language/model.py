@@ -1,4 +1,4 @@
-"""A language model as a module from examples' tokens to its outputs at their answers."""
+"""Wraps a language model as a module that takes examples' tokens, and returns outputs for their answers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -94,7 +94,7 @@ class LanguageModel(Encoder):
         return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}, positions
 
     def _for_two_stacks(self, rows: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """Returns the same for an encoder and a decoder."""
+        """Returns an encoder-decoder model's inputs, and the positions that predict an answer's token."""
         is_prompt, answers = (rows >= 0) & (rows < ANSWER), answers_in(rows)
         is_prompt = is_prompt[:, : int(is_prompt.sum(1).max())]
         start = self.trunk.config.decoder_start_token_id

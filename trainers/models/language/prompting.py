@@ -55,7 +55,7 @@ class Prompting:
         return self
 
     def prompts(self, texts: Sequence[str]) -> list[Tokens]:
-        """Returns each prompt's tokens, however many there are."""
+        """Returns each prompt's tokens, without truncation."""
         texts = [self.prefix + text for text in texts]
         if self.is_chat:
             return list(map(self._as_a_turn, texts))
@@ -74,7 +74,7 @@ class Prompting:
         return [(prompt, [*tokens, end]) for tokens in self._of_texts(texts)]
 
     def shortened(self, prompt: Tokens, answer_length: int) -> Tokens:
-        """Returns the prompt without as much of its start as it takes to make room for the answer."""
+        """Returns the prompt, cut at its start until the answer fits. A template's header is kept."""
         excess = len(prompt) - (self.limit if self.separate else self.limit - answer_length)
         return prompt[: self._header] + prompt[self._header + excess :] if excess > 0 else prompt
 
@@ -103,7 +103,7 @@ class Prompting:
         return tokens[: added.index(0)], tokens[len(added) - added[::-1].index(0) :]
 
     def _read_the_template(self) -> None:
-        """Finds what the template puts around an answer. The first special token after it ends it."""
+        """Finds what the template puts around an answer. The first special token after an answer ends it."""
         asked = self._rendered(_PROMPT)
         before, placed, after = self._rendered(_PROMPT, _ANSWER).partition(_ANSWER)
         if not placed or _PROMPT not in asked:

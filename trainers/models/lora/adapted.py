@@ -75,7 +75,7 @@ def initial_a(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
 
 
 def usual_targets(trunk: nn.Module, keys: bool = False) -> list[str]:
-    """Returns the names of attention's queries, or else of its `keys`, and of its values."""
+    """Returns the names of attention's query and value layers, or with `keys` of its key and value layers."""
     ends = _last_names(trunk)
     separate = [name for names in _SEPARATE if set(names) <= set(ends) for name in (names[keys], names[2])]
     if usual := separate + [name for name in _FUSED if name in ends]:
@@ -93,7 +93,7 @@ def checked_targets(trunk: nn.Module, targets: list[str] | None) -> list[str]:
 
 
 def with_adapters(encoder: Any, options: LoraOptions, sharing: bool) -> Any:
-    """Returns a copy of a frozen encoder, with adapters in its `trunk`. It may be `sharing` the tensors."""
+    """Returns a copy of a frozen encoder, with adapters in its `trunk`. `sharing` reuses its tensors."""
     tensors = [*encoder.parameters(), *encoder.buffers()] if sharing else []
     adapted = copy.deepcopy(encoder, {id(each): each for each in tensors})
     targets = checked_targets(adapted.trunk, options.targets)

@@ -69,7 +69,7 @@ class LoraLayer(ModuleLayer):
         ]
 
     def adapters(self, parameters: Sequence[Tensor], statistics: Sequence[Tensor]) -> dict[str, Adapter]:
-        """Returns them by their layers' paths in the trunk."""
+        """Returns views of the adapters, by their layers' paths in the trunk."""
         named = dict(zip(self.names, [*parameters, *statistics], strict=True))
         return {
             name: Adapter(*(named[f"{path}.{field}"] for field in Adapter.__dataclass_fields__))
@@ -91,7 +91,7 @@ class LoraLayer(ModuleLayer):
         return torch.cat([output for output, _, _ in results]).unflatten(0, x.shape[:2])
 
     def gradient_powers(self, tap: Tap, deltas: Sequence[Tensor], power: int) -> list[Tensor]:
-        """Sums powers of per-example gradients, whose factors for every token come from one batched pass."""
+        """Sums powers of per-example gradients. They are computed from one pass over the whole batch."""
         if not self.stackable:
             return super().gradient_powers(tap, deltas, power)
         parameters = [each.detach().requires_grad_() for each in tap.forward.parameters[self]]
@@ -144,7 +144,7 @@ class LoraLayer(ModuleLayer):
             for name in (name for name, calls in called.items() if not calls):
                 problem = f"the model never calls `{name}` as a layer, so an adapter there would do nothing"
                 raise OptionError("model.lora.targets", f"{problem}. List other layers")
-            # That fails where a layer's inputs do not have the batch as their first axis.
+            # Runs cannot share a pass if a layer's inputs do not have the batch as their first axis.
             try:
                 together = self._call(lent, [torch.cat([x, x.roll(1, 0)])], [])[0]
                 self.stackable = are_close(together, torch.cat(alone))

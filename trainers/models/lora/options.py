@@ -12,14 +12,14 @@ class LoraOptions(Options):
     alpha: float = option(16, "An adapter's output is multiplied by alpha ÷ rank.", per_run=True, gt=0)
     targets: list[str] | None = option(
         None,
-        "The layers to adapt, by the ends of their names; else attention's queries and values.",
+        "The layers to adapt, by the ends of their names. By default, attention's queries and values.",
         min_length=1,
     )
     frozen_rank: Annotated[int, Field(ge=0)] | Literal["full"] = option(
-        0, "The room for the adapters of earlier tasks. The method sets it."
+        0, "The total rank that is reserved for the frozen adapters of earlier tasks. The method sets it."
     )
     fused_adapters: int = option(
-        1, "The adapters that lie side by side on a fused projection. The method sets it.", ge=1, le=3
+        1, "The number of adapters on a fused query-key-value layer. The method sets it.", ge=1, le=3
     )
 
     @field_validator("targets", mode="before", json_schema_input_type=list[str] | str | None)
@@ -33,6 +33,6 @@ class LoraOptions(Options):
         options: Self = validate(given)
         if options.values_per_task:
             raise OptionError(
-                ".alpha", "takes one value, as another would rescale what earlier tasks learned"
+                ".alpha", "takes one value, as changing it would rescale what earlier tasks learned"
             )
         return options

@@ -1,4 +1,4 @@
-"""The kernels as functions of tensors. Each writes to `out`, of which a run's part is contiguous.
+"""The kernels as functions of tensors. Each writes to `out`, in which each run's part must be contiguous.
 
 Activations are matrices of shape [runs, features, batch], and an image's features are its channels' pixels.
 """
@@ -45,7 +45,7 @@ class Links:
 
 @dataclass(frozen=True)
 class Wiring:
-    """Which tap of a filter joins which pixel of the input (a source) to which of the output (a place)."""
+    """A convolution's links between filter taps, input pixels ("sources") and output pixels ("places")."""
 
     of_places: Links  # (tap, source)
     of_sources: Links  # (tap, place)
@@ -117,7 +117,7 @@ def _sparse_or_dense(for_sparse: tuple[Any, ...], for_dense: tuple[Any, ...]) ->
 
 
 def filter_gradient(delta: Tensor, x: Tensor, out: Tensor, links: Links, power: int = 0) -> None:
-    """Adds to `out`, [runs, outputs, inputs, taps], the examples' gradients, or |each|^power for 1 and 2."""
+    """Adds each example's gradient to `out`, [runs, outputs, inputs, taps]. See `weight_gradient`."""
     _require_shape(x, len(delta), out.shape[2] * links.pixels)
     sizes = *out.shape, x.shape[2], delta.shape[1] // out.shape[1], links.pixels, power
     operands = *_matrices(delta), *_matrices(x), out

@@ -43,7 +43,7 @@ def compiled(source: str, **switches: bool) -> ctypes.CDLL | None:
     defines = [f"-D{name.upper()}={value:d}" for name, value in switches.items()]
     command = [*shlex.split(os.environ.get("CC", "cc")), *_FLAGS]
     try:
-        kept = _place_for(source, command, defines)
+        kept = _cache_path(source, command, defines)
         with suppress(OSError):
             return ctypes.CDLL(str(kept))
         with tempfile.TemporaryDirectory() as scratch:
@@ -59,7 +59,7 @@ def compiled(source: str, **switches: bool) -> ctypes.CDLL | None:
         return None
 
 
-def _place_for(source: str, command: list[str], defines: list[str]) -> Path:
+def _cache_path(source: str, command: list[str], defines: list[str]) -> Path:
     """Returns a library's cache path, named by its source, flags and processor, as nodes may share a home."""
     texts = [(_SOURCES / name).read_bytes() for name in (source, "vectors.h")]
     digest = hashlib.sha256(repr([texts, command, defines, _target(*command)]).encode()).hexdigest()[:24]
@@ -93,7 +93,7 @@ def call(
     if function.argtypes is None:
         function.argtypes = [ctypes.c_void_p] * len(arguments)
     values = [each if each is None or isinstance(each, int) else each.data_ptr() for each in arguments]
-    # The default keeps the tensors alive for as long as a tape may call it again.
+    # The lambda's default argument keeps the tensors alive for as long as a tape may call it again.
     return tape.launch(lambda operands=arguments: int(function(*values)), writes)  # type: ignore[misc]
 
 

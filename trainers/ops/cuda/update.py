@@ -16,7 +16,7 @@ _failures: list[str] = []
 
 
 def why_not_fused() -> str | None:
-    """Returns why this process has gone over to plain torch, if it has."""
+    """Returns why this process has fallen back to plain torch, or None."""
     return _failures[0] if _failures else None
 
 

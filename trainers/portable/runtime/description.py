@@ -17,7 +17,7 @@ class Description:
     Attributes:
         kind: What an example is. An `array` is one cell with all its numbers, as in an .npz file.
         columns: The columns that hold an example.
-        shape: Of an example, as the dataset stores it.
+        shape: The shape of an example, as the dataset stores it.
         peak: The stored value that stands for 1.
         outputs: For each task learned, the label or the target that each output stands for.
         task_use: `required` in the task scenario; `optional` where the task changes the answer.

@@ -46,7 +46,7 @@ def output_columns(description: Description) -> list[str]:
 
 
 def output_names(description: Description, task: int | None) -> list[Label]:
-    """Returns what each output stands for. Without the task, that may be one class of each task."""
+    """Returns each output's label. If that depends on an unknown task, the labels are joined, as `0 | 2`."""
     if task is not None or description.task_use == "none":
         return description.outputs[task or 0]
     width = max(map(len, description.outputs))

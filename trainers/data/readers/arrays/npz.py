@@ -48,8 +48,8 @@ def read_npz(path: Path, choices: Choices) -> Dataset:
             count = len(_inputs(path, splits[0]["inputs"], arrays[splits[0]["inputs"]]))
             free = [name for name in unused if name not in ignored]
             _refuse_unused_inputs(path, archive, free, [arrays[split["inputs"]] for split in splits])
-            if not splits[1:] and (told := _split_array(path, archive, free, splits[0]["inputs"], count)):
-                splits, source = _parted(path, arrays, splits[0], told[1]), f"by the array {told[0]}"
+            if not splits[1:] and (told := _array_of_splits(path, archive, free, splits[0]["inputs"], count)):
+                splits, source = _split_arrays(path, arrays, splits[0], told[1]), f"by the array {told[0]}"
                 unused.remove(told[0])
     except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         advice = "Save arrays of numbers or strings, not of objects, with numpy.savez."
@@ -89,9 +89,8 @@ def _refuse_unused_inputs(path: Path, archive: Any, unused: list[str], used: lis
     for name in filter(may_be_more_inputs, unused):
         with suppress(ValueError):  # objects, which are never unpickled
             values = archive[name]
-            is_whole = not split_and_rest(name)[0] and values.shape[:1] == (
-                sum(map(len, used)),
-            )  # or a version
+            # An array with a row for every example is another version of them, and not more examples.
+            is_whole = not split_and_rest(name)[0] and values.shape[:1] == (sum(map(len, used)),)
             if values.shape[1:] == used[0].shape[1:] and len(values) > 1 and not is_whole:
                 raise DataError(
                     f"The array `{name}` of {path} looks like more examples, but would be ignored. Join "
@@ -99,7 +98,7 @@ def _refuse_unused_inputs(path: Path, archive: Any, unused: list[str], used: lis
                 )
 
 
-def _split_array(
+def _array_of_splits(
     path: Path, archive: Any, unused: list[str], inputs: str, count: int
 ) -> tuple[str, NDArray[Any]] | None:
     """Returns the name and the values of the array that gives each example's split, if there is one."""
@@ -122,8 +121,10 @@ def _split_array(
     return None
 
 
-def _parted(path: Path, arrays: dict[str, NDArray[Any]], whole: Names, words: NDArray[Any]) -> list[Names]:
-    """Adds each split's share of the arrays to them, as `x[train]` and so on."""
+def _split_arrays(
+    path: Path, arrays: dict[str, NDArray[Any]], whole: Names, words: NDArray[Any]
+) -> list[Names]:
+    """Splits the arrays by `words`. Adds the parts to `arrays`, as `x[train]`, and returns their names."""
     for role in whole.keys() - {"inputs"}:
         _require_a_row_each(path, arrays, whole, role)
     train, tests = chosen_splits(set(words.tolist()), path)
@@ -135,7 +136,7 @@ def _parted(path: Path, arrays: dict[str, NDArray[Any]], whole: Names, words: ND
 
 
 def _rows_of(share: str) -> str:
-    """Returns the name under which `_parted` notes the rows of the whole array that a share has."""
+    """Returns the key under which `_split_arrays` stores a part's row numbers in the whole array."""
     return f"rows of {share}"
 
 
@@ -199,9 +200,11 @@ def _chosen_columns(
     """Returns the inputs of all splits, and lines for the account. Columns are named by number, from 0."""
     is_table = blocks[0].ndim == 2
     known = list(map(str, range(blocks[0].shape[1]))) if is_table else []
-    if strangers := sorted({*choices.features, *choices.ignore} - set(known)):
+    if unknown_columns := sorted({*choices.features, *choices.ignore} - set(known)):
         has = f"its columns go from 0 to {len(known) - 1}" if is_table else "it holds images"
-        raise DataError(f"{path} has no column `{strangers[0]}` for benchmark.features or ignore: {has}.")
+        raise DataError(
+            f"{path} has no column `{unknown_columns[0]}` for benchmark.features or ignore: {has}."
+        )
     names = [name for name in choices.features or known if name not in choices.ignore]
     if names != known:
         blocks = [block[:, list(map(int, names))] for block in blocks]

@@ -65,10 +65,10 @@ def _as_parquet(splits: dict[str, Any], name: str, choices: Choices, cache: Path
     import pyarrow.parquet as pq
 
     kept = {str(split): rows for split, rows in splits.items() if split not in choices.ignore}
-    if strangers := [split for split in kept if split not in SPLIT_NAMES]:
+    if unknown_splits := [split for split in kept if split not in SPLIT_NAMES]:
         raise DataError(
-            f"{name} has the split `{strangers[0]}`, which is neither training nor test data. "
-            f"Leave it out with `benchmark.ignore: [{strangers[0]}]`."
+            f"{name} has the split `{unknown_splits[0]}`, which is neither training nor test data. "
+            f"Leave it out with `benchmark.ignore: [{unknown_splits[0]}]`."
         )
 
     def write(folder: Path) -> None:

@@ -17,10 +17,10 @@ _ORDINARY = 1e12
 _ROWS_OF_A_COUNTER, _ROWS_OF_A_KEY = 10, 30
 _EXPECTED_REPEATS = 10
 _FEWEST_SORTED_STEPS = 3
-_LONGEST_CYCLE = 31  # hours and days count too, and are features
-_FIRST_SAMPLE, _SECOND_SAMPLE = 256, 2**16  # numbers of rows, which suffice to rule out nearly every column
+_LONGEST_CYCLE = 31  # a column that counts up to this many and restarts, like hours or days, is a feature
+_FIRST_SAMPLE, _SECOND_SAMPLE = 256, 2**16  # these first rows rule out nearly every column cheaply
 _ROWS_OF_A_FIT, _MOST_FITTED_COLUMNS = 2000, 500
-_MOST_PARTS = 5  # a target that is an exact sum of more columns is a made-up problem, and no leak
+_MOST_PARTS = 5  # an exact sum of more columns suggests synthetic data rather than a leak
 _MOST_GAPS = 0.5  # the largest share of gaps in a column that takes part in a fit
 _ROUNDING = 1e-5  # a share of the target's standard deviation
 
@@ -79,7 +79,7 @@ def row_counters(values: Matrix, names: Sequence[str], rows: NDArray[np.int64]) 
         if sure and names.count(name) == 1:
             counters.append(name)
         elif sure or (counts and span > _LONGEST_CYCLE):
-            raise _ambiguity_error([name], "counts the rows, at least in stretches")
+            raise _ambiguity_error([name], "counts the rows, at least in parts of the table")
         elif distinct and _may_be_a_key(steps, span):
             raise _ambiguity_error(
                 [name], "has a whole number of its own for each row, as a row counter or a key has"

@@ -65,7 +65,7 @@ def labelled_dataset(
 ) -> Dataset:
     """Builds a dataset. Examples after the first `training` are test data; for None, see `choose_test_data`.
 
-    For the account, `source` says what told the splits, and `notes` are the reader's own lines.
+    For the dataset's `account`, `source` says where the splits come from, and `notes` are further lines.
     """
     targets, members = None, None
     if isinstance(labels, NamedTargets):

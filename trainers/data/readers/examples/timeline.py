@@ -32,7 +32,7 @@ class Times:
     """When each row happened."""
 
     instants: NDArray[Any]  # [rows]: anything that sorts in order of time
-    local: NDArray[np.datetime64] | None  # [rows]: what the row's own clock showed. None for plain numbers
+    local: NDArray[np.datetime64] | None  # [rows]: the time in the row's own zone. None for plain numbers
     source: str  # says where the times come from, and how they were read
 
 
@@ -41,7 +41,7 @@ class Timeline:
     """The rows in order of time. All arrays have an entry for each row that belongs to a task."""
 
     order: NDArray[np.int64]  # the rows' numbers
-    tasks: NDArray[np.int64]  # rising
+    tasks: NDArray[np.int64]  # each row's task, in ascending order
     test: NDArray[np.bool_]
     validation: NDArray[np.bool_]
     names: tuple[str, ...]  # of the tasks

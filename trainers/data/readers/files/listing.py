@@ -34,7 +34,7 @@ class Listing:
         return [file for file in self.files if has_suffix(file, suffixes)]
 
     def passed_over(self, used: Iterable[Path]) -> list[str]:
-        """Returns lines for the account that name the outermost folders of which nothing was used."""
+        """Returns the account's lines on unused files. A wholly unused folder is listed as one entry."""
         needed = {file.parts for file in used}
         needed |= {parts[:end] for parts in {parts[:-1] for parts in needed} for end in range(len(parts) + 1)}
         start, unused = len(self.root.parts), set[str]()

@@ -1,4 +1,4 @@
-"""The words by which folders, files, arrays and rows are told to be training or test data."""
+"""The words that mark folders, files, arrays and rows as training or test data."""
 
 import re
 from collections.abc import Collection, Iterable

@@ -16,7 +16,7 @@ from trainers.data.readers.files.split_names import (
     topic_of,
 )
 
-Placed = dict[Path, tuple[str, ...]]  # each image's folders from the root on, without that of its split
+Placed = dict[Path, tuple[str, ...]]  # each image's folders below the root, without its split's folder
 Splits = tuple[Placed, Placed, str]  # the training images, the test images, and what told them apart
 
 
@@ -46,7 +46,7 @@ def _splits_on_top(root: Path, images: Placed, choices: Choices) -> Splits | Non
             )
 
     train, tests = chosen_splits(named, root)
-    if _are_no_splits(named[train], [named[each] for each in tests], images, choices):
+    if _are_classes_or_domains(named[train], [named[each] for each in tests], images, choices):
         return None
     if tests or choices.label != "outer":
         refuse_rivals(train)
@@ -75,7 +75,7 @@ def _splits_on_top(root: Path, images: Placed, choices: Choices) -> Splits | Non
     return trained, {}, ""
 
 
-def _are_no_splits(train: str, tests: list[str], images: Placed, choices: Choices) -> bool:
+def _are_classes_or_domains(train: str, tests: list[str], images: Placed, choices: Choices) -> bool:
     """Returns whether the spec says that the outer folders, such as `toy_train`, are classes or domains."""
     if any(topic_of(test) == topic_of(train) for test in tests):
         return False

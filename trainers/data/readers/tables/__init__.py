@@ -1,1 +1,1 @@
-"""CSV, TSV and Parquet files."""
+"""CSV, TSV, JSON Lines and Parquet files."""

@@ -17,14 +17,14 @@ LABEL_NAME = re.compile(r"y|(.*[_ .-])?(labels?|class|target|category)([_ ]?id)?
 _KEY_NAME = re.compile(
     r"Unnamed: [\d.]+|__index_level_\d+__|index|idx|level_0|(.*[_ .-])?id|(?-i:.*[a-z]I[dD])", re.IGNORECASE
 )
-# A shop's category and a ticket's class are as often features as labels.
+# Names such as `shop_category` or `ticket_class` are features as often as labels.
 _WEAK_LABEL_NAME = re.compile(r"(.*[_ .-]class|.*category)([_ ]?id)?", re.IGNORECASE)
 _MOST_GUESSED_CLASSES = 100
 _MOST_GRADES = 10  # fractions with more values than this are measurements
 
 
 class Columns:
-    """The part that each column plays, judged by the training rows.
+    """The role of each column, decided from the training rows.
 
     Attributes:
         first: The training rows of the first file.
@@ -44,9 +44,9 @@ class Columns:
                 f"{self.first.path} has several image columns: {listed(images)}. "
                 "Name one in benchmark.features."
             )
-        to_write = [choices.answer or str(choices.text)] * choices.generates
+        generated = [choices.answer or str(choices.text)] * choices.generates
         self.labels = (
-            to_write
+            generated
             or list(choices.labels)
             or [self._label([n for n in free if n not in images], bool(images))]
         )

@@ -75,8 +75,8 @@ class _Survey:
     """Statistics of each column, from one pass. `early` means in the first task's training data.
 
     Attributes:
-        places: Each feature's first column in the inputs. The other attributes go by these.
-        categories: For each code, its early count, and when it is first met.
+        places: Each feature's first column in the inputs. The other attributes are indexed by these columns.
+        categories: For each category's code, its early count and its first position in the stream.
     """
 
     def __init__(self, dataset: Dataset, features: Sequence[Feature], order: Sequence[int]) -> None:
@@ -108,7 +108,7 @@ class _Survey:
 def _in_stream_order(
     dataset: Dataset, order: Sequence[int]
 ) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.intp]]]:
-    """Yields blocks of inputs, when the stream meets each of their rows, and which rows are early."""
+    """Yields blocks of inputs, each with its rows' positions in the stream and its early rows' indices."""
     groups, count = dataset.groups, len(dataset.train.labels) + len(dataset.test.labels)
     task_of_group = np.full(len(groups.names) if groups else 1, -1)
     task_of_group[list(order) or [0]] = np.arange(len(order) or 1)
@@ -142,7 +142,8 @@ def _category_column(
     later = [code for code in first_met.argsort().tolist() if not counts[code] and first_met[code] < _NEVER]
     others = [names[code] for code in early[_MOST_OWN_INPUTS:] + later]
     spare = range(len(own), len(own) + _SPARE_INPUTS * bool(may_grow or others))
-    # One spare input each, then two, and so on. When the sets run out, categories stay unknown.
+    # Each other category gets its own set of spare inputs: single ones first, then pairs, and so on.
+    # Once all sets are taken, further categories count as unknown.
     sets = chain.from_iterable(combinations(spare, size) for size in range(1, _SPARE_INPUTS + 1))
     inputs = {name: [place] for place, name in enumerate(own)} | dict(
         zip(others, map(list, sets), strict=False)

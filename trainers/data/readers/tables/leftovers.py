@@ -35,7 +35,9 @@ def refuse_unread_tables(found: Listing, used: list[Path], columns: Collection[s
     for file in sorted(set(found.files) - set(used)):
         name = file.relative_to(found.root)
         split, is_akin = split_named_in(str(name)), _topic(name) in {(), *topics}
-        if has_suffix(file, kind):  # a split that was not needed, unless its name is only like a split's
+        if has_suffix(
+            file, kind
+        ):  # an unused split is fine, but an unrelated name such as `test_tubes` is not
             is_data = not is_akin
         elif (split, _stem(name)) in versions or (split in VALIDATION_NAMES and has_test and is_akin):
             is_data = False

@@ -59,5 +59,5 @@ def _fault_in(cell: object) -> str | None:
     if cell is None or (isinstance(cell, str) and not cell.strip()):
         return "has no text. Give it one, or remove the row"
     if not isinstance(cell, str):  # a fraction or a truth value can be spelt in several ways
-        return f"holds {str(cell)[:40]}, which is not a text. Save the column as the texts to generate"
+        return f"holds {str(cell)[:40]}, which is not a text. Save the column's values as strings"
     return "holds a NUL character. Remove it" if BEFORE_ANSWER in cell else None

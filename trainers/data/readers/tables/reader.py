@@ -125,7 +125,7 @@ def _contents(found: Listing, splits: Splits, choices: Choices, decode: Decoder,
     if selection:
         examples = _labelled_examples(train, test, columns, selection, choices, decode, spool)
     else:
-        examples = _examples_to_write(parts, columns, choices)
+        examples = _generation_examples(parts, columns, choices)
 
     inputs, labels, peak = examples.inputs, examples.labels, examples.peak
     places = Places.of_rows([(rows.path, rows.positions) for rows in parts])
@@ -143,7 +143,7 @@ def _contents(found: Listing, splits: Splits, choices: Choices, decode: Decoder,
     )
 
 
-def _examples_to_write(parts: list[Rows], columns: Columns, choices: Choices) -> _Examples:
+def _generation_examples(parts: list[Rows], columns: Columns, choices: Choices) -> _Examples:
     used = {"Prompt": choices.prompt, "Answer": choices.answer, "Text": choices.text}
     account = [f"{part}: the column {name}" for part, name in used.items() if name]
     account += line("Columns passed over", [name for name in columns.free if name != choices.prompt])

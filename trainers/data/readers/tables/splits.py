@@ -91,8 +91,8 @@ class Splits:
                 if words & others:
                     raise DataError(
                         f"The column `{column}` of {rows.path} has rows of the split "
-                        f"`{min(words & others)}`, against the file's name. To go by the files' names, set "
-                        f"`benchmark.ignore: [{column}]`; to go by the column, rename the files."
+                        f"`{min(words & others)}`, but the file's name gives another. To use the names, set "
+                        f"`benchmark.ignore: [{column}]`. To use the column, rename the files."
                     )
 
     def _part_by_column(self, parts: list[Rows], choices: Choices) -> None:

@@ -174,7 +174,8 @@ def _cells(path: Path, text: str, dialect: Dialect, first_line: int, width: int 
 def _readings(text: str, dialect: Dialect) -> Iterator[tuple[str, Callable[[list[Any]], bool]]]:
     """Yields the text with a repaired header, if the header and the next row differ in width.
 
-    Each comes with a check of its columns, since a comma within a cell also makes a row longer.
+    Each repair comes with a function that checks the parsed columns. An unquoted comma in a cell also makes
+    a row longer, and must not be repaired.
     """
     header, end = dialect.first_row(text)
     body, delimiter = text[end:], dialect.delimiter

@@ -1,4 +1,4 @@
-"""The first line of a delimited file: the columns' names, unless it is an example like the other lines."""
+"""Reads the column names from a delimited file's first line, and detects a missing header."""
 
 import unicodedata
 from pathlib import Path
@@ -54,6 +54,6 @@ def _is_an_example(names: list[str], columns: list[Any], rows: NDArray[np.intp])
 
 
 def _is_free_text(name: str, values: Any) -> bool:
-    """Returns whether a column holds sentences or keys, where a unique first row proves no header."""
+    """Returns whether a column holds sentences or keys. Its first cell then cannot show if it is a header."""
     varied = numerals.kind_of([values]) == "text" and 2 * len(values.unique()) > len(values)
     return varied and (len(values) >= _FEWEST_FREE_TEXTS or " " in name)

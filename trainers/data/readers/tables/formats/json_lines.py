@@ -47,7 +47,7 @@ def _parsed(path: Path, objects: dict[int, str]) -> pa.Table:
     content = "\n".join(objects.values()).encode()
     try:
         table = _table(content, None)
-        # pyarrow would turn dates into UTC, and so lose the day that their own clock showed.
+        # Dates are read as text. pyarrow would convert them to UTC, which can change the day.
         if (as_text := pa.schema(map(_with_dates_as_text, table.schema))) != table.schema:
             table = _table(content, as_text)
     except pa.ArrowException as error:

@@ -89,7 +89,7 @@ def as_numbers(texts: Texts, decimal: str) -> NDArray[np.float64]:
 
 
 def _cleaned(texts: Texts) -> Any:
-    """Returns nothing but numbers and nulls."""
+    """Returns the cells with null for a gap, and 1 or 0 for true or false. Raises for other non-numbers."""
     cells = texts.cells
     lower, missing = pc.utf8_lower(cells), _is_missing(cells)
     for word, digit in _TRUTH.items():
@@ -128,7 +128,7 @@ def decimal_sign(all_texts: Callable[[], Iterator[Texts]], delimiter: str) -> st
     if unclear := first_unlike(f"[^{other}]*", all_texts()):
         raise DataError(
             f"{unclear}, where `{other}` may mark decimals or thousands. Save the file with commas "
-            "between the columns, decimal points, and no sign between thousands."
+            "between the columns, decimal points, and no thousands separators."
         )
     return usual
 

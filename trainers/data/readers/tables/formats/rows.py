@@ -27,7 +27,7 @@ class Rows:
     schema: pa.Schema
     cells: Cells
     positions: NDArray[np.int64]  # in the file, rising from 0, without the header and the empty rows
-    lines: NDArray[np.int64] | None  # on which each of the file's rows begins, if it is a text file
+    lines: NDArray[np.int64] | None  # the line on which each row begins, if it is a text file
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -36,7 +36,7 @@ class Spool:
         return lambda: pa.ipc.open_stream(read()).read_next_batch().column(0)
 
     def close(self) -> None:
-        with suppress(OSError):  # a full disk has been reported already
+        with suppress(OSError):  # `_write` has already reported a full disk
             if self._file:
                 self._file.close()
 
