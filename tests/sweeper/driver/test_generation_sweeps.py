@@ -43,6 +43,11 @@ def changed(spec, **sections):
     return spec | {name: spec.get(name, {}) | keys for name, keys in sections.items()}
 
 
+def test_validate_counts_prompts_and_no_targets(spec):
+    [line] = sweeper.validate(spec).data.values()
+    assert line == "40 training prompts with answers"
+
+
 def test_the_search_takes_the_rate_with_the_lower_nll(sweep):
     assert [row["params"]["train.lr"] for row in sweep.best().to_pylist()] == [0.03, 0.03]
     run = next(row for row in sweep.results().to_pylist() if row["params"]["train.lr"] < 1e-3)
