@@ -10,6 +10,7 @@ from torch import Tensor
 
 from trainers.layers.blocks import checkpointed
 from trainers.models.encoders import Encoder, ImageEncoder
+from trainers.models.timm_private import with_positions
 from trainers.seeds import map_shared
 
 # Given a block's number and its tokens after attention, [runs, batch, tokens, width], what to add to them.
@@ -55,7 +56,7 @@ def features(
         return once_if_shared(encoder).float()
 
     tokens = once_if_shared(
-        lambda images: trunk.norm_pre(trunk._pos_embed(trunk.patch_embed(encoder.preprocess(images))))
+        lambda images: trunk.norm_pre(with_positions(trunk, trunk.patch_embed(encoder.preprocess(images))))
     )
     if prompts is not None:
         has_position = trunk.has_class_token and not trunk.no_embed_class and trunk.pos_embed is not None
