@@ -1,78 +1,65 @@
-"""Reruns a leaderboard's winners on their fresh seeds, and keeps the intervals of their differences.
+"""The intervals of `sweeper compare`. They need each test example's result, so they are kept with a table."""
 
-The kept results have no scores by test example, which the intervals need.
-"""
-
-import argparse
 import json
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-
 import sweeper
-from reproduction.outcomes import FOLDER, Cell, load_outcomes, pooled
-from search_spaces.presets import preset_files
+from reproduction.outcomes import FOLDER
+from sweeper.reporting.verdicts.marks import BETTER_MARK, WORSE_MARK
 
-DIFFERENCES = FOLDER / "differences"
-BASELINES = {"best": None, "er": "er"}  # by their names in a kept file: what `compare` gets as `against`
+_AGAINST_RIVALS = ("method.name", {"best": None, "er": "er"})
+_AGAINST_THE_PEAK = ("method.beta", {"peak": "beta=5"})
+# By preset: the axis of its table, and for each column of differences what `compare` gets as `against`.
+COMPARISONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "leaderboard": _AGAINST_RIVALS,
+    "leaderboard-text": _AGAINST_RIVALS,
+    "equal-compute": _AGAINST_RIVALS,
+    "dirichlet-beta": _AGAINST_THE_PEAK,
+    "dirichlet-beta-small": _AGAINST_THE_PEAK,
+}
 
-# By baseline and method: the difference in points, and its interval unless it got no verdict.
+# By column and by the axis's value: the difference in points, and its interval unless it got no verdict.
 Differences = dict[str, dict[str, list[float]]]
 
 
-def load_differences(preset: str) -> Differences:
-    kept: Differences = json.loads((DIFFERENCES / f"{preset}.json").read_bytes())
+def load_differences(preset: str, folder: Path = FOLDER) -> Differences:
+    kept: Differences = json.loads(_path(preset, folder).read_bytes())
     return kept
 
 
-def winners_spec(preset: str, cells: list[Cell]) -> dict[str, Any]:
-    """Returns the preset with a variant for each winner, and no search."""
-    spec: dict[str, Any] = YAML(typ="safe").load(preset_files()[preset])
-    variants = {variant.pop("label"): variant for variant in spec["variants"]}
-    del spec["search"], spec["train"]["lr"]
-    return spec | {
-        "name": f"{preset}-winners",
-        "seeds": sorted({seed for cell in cells for seed in cell.acc}),
-        "variants": [_variant(variants[cell.label], cell) for cell in cells],
-    }
+def save_differences(preset: str, sweep: sweeper.Sweep, folder: Path) -> None:
+    axis, columns = COMPARISONS[preset]
+
+    def column(against: str | None) -> str:
+        rows = sweep.compare(against).to_pylist()
+        return json.dumps({name_of(row["grid"][axis]): _points(row) for row in rows})
+
+    lines = ",\n".join(f'"{name}": {column(against)}' for name, against in columns.items())
+    path = _path(preset, folder)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
 
 
-def _variant(searched: dict[str, Any], cell: Cell) -> dict[str, Any]:
-    name, sections = cell.grid["method.name"], {key: dict(value) for key, value in searched.items()}
-    alternatives = sections["method"].get("grid", [sections["method"]])
-    method = next(each for each in alternatives if each["name"] == name or name in _names_in_grid(each))
-    sections["method"] = {key: value for key, value in method.items() if key != "tune"} | {"name": name}
-    for key, value in cell.tuned.items():
-        section, option = key.split(".")
-        sections.setdefault(section, {})[option] = value
-    return {"label": name, **sections}
+def formatted(points: list[float] | None) -> str:
+    """Formats a difference, as in "▲ +3.5 (1.2 to 5.9)"."""
+    if not points:
+        return ""
+    mean, *interval = points
+    text = f"{mean:+z.1f} (no verdict)"
+    if interval:
+        low, high = interval
+        text = f"{BETTER_MARK * (low > 0)}{WORSE_MARK * (high < 0)} {mean:+z.1f} ({low:z.1f} to {high:z.1f})"
+    return text.strip().replace("-", "−")
 
 
-def _names_in_grid(method: dict[str, Any]) -> list[str]:
-    return method["name"]["grid"] if isinstance(method["name"], dict) else []
+def name_of(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
 
 
-def differences_of(sweep: sweeper.Sweep) -> Differences:
-    def points(row: dict[str, Any]) -> list[float]:
-        return [round(100 * row[key], 3) for key in ("difference", "low", "high") if row[key] is not None]
-
-    return {
-        name: {row["label"]: points(row) for row in sweep.compare(against).to_pylist()}
-        for name, against in BASELINES.items()
-    }
+def _points(row: dict[str, Any]) -> list[float]:
+    return [round(100 * row[key], 3) for key in ("difference", "low", "high") if row[key] is not None]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m reproduction.differences", description=__doc__)
-    parser.add_argument("preset", choices=["leaderboard", "leaderboard-text", "equal-compute"])
-    parser.add_argument("--into", type=Path, default=DIFFERENCES)
-    args = parser.parse_args()
-    sweep = sweeper.run(winners_spec(args.preset, pooled(load_outcomes()[args.preset])), in_process=True)
-    lines = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in differences_of(sweep).items())
-    args.into.mkdir(parents=True, exist_ok=True)
-    (args.into / f"{args.preset}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main()
+def _path(preset: str, folder: Path) -> Path:
+    return folder / "differences" / f"{preset}.json"

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import sweeper
+from reproduction.differences import COMPARISONS, save_differences
 from reproduction.outcomes import FOLDER, Cell, Outcome, kept_cell
 from search_spaces.presets import preset_files
 from sweeper.lookup import find_sweep, read_results
@@ -72,6 +74,8 @@ def main() -> None:
         for key in results.winners[row["cell"]].idle if row["cell"] in results.winners else ():
             cell.tuned.pop(key, None)  # its value has no effect
     outcome.save(args.into / f"{name}.json")
+    if name in COMPARISONS:
+        save_differences(name, sweeper.load(name), args.into)
 
 
 if __name__ == "__main__":

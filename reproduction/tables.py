@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from scipy import stats
-
+from reproduction.differences import Differences, formatted, name_of
 from reproduction.outcomes import ERRORS, TASKS_IN_A_STRETCH, Cell, Outcome, pooled
 from sweeper.store.results import mean_and_sem
 
@@ -124,26 +123,16 @@ def along(
     return markdown(header + ([f"acc less that at {baseline}"] if baseline in found else []), rows)
 
 
-def against_peak(cells: list[Cell], axis: str, thesis: Mapping[Any, float]) -> str:
-    """Returns a row for each value of the axis, with its lead over the value that is best in the thesis."""
-    found, peak = {cell.grid[axis]: cell for cell in cells}, max(thesis, key=thesis.__getitem__)
-    rows = []
-    for value, figure in thesis.items():
-        cell = found.get(value)
-        gaps = gaps_by_seed(cell, found[peak]) if cell and peak in found and value != peak else []
-        scores = [score_of(cell), score_of(cell, "bwt") if cell else "", _number(figure)]
-        rows.append([str(value).replace("inf", "∞"), *scores, _with_interval(gaps), tuned_values(cell)])
-    lead = f"acc less that at {peak} (95% interval, paired by seed)"
-    return markdown([axis.split(".")[-1], "acc", "bwt", "acc, thesis", lead, "tuned"], rows, words=["tuned"])
-
-
-def _with_interval(gaps: Sequence[float]) -> str:
-    """Returns their mean with Student's 95% interval, which takes at least two."""
-    if len(gaps) < 2:
-        return ""
-    gap = Estimate.of(gaps)
-    margin = stats.t.ppf(0.975, len(gaps) - 1) * gap.error
-    return f"{_number(gap.mean)} ({_number(gap.mean - margin)} to {_number(gap.mean + margin)})"
+def against_peak(cells: list[Cell], thesis: Mapping[Any, float], differences: Differences) -> str:
+    """Returns a row for each β, with its difference from β = 5, which is the best in the thesis."""
+    found, rows = {cell.grid["method.beta"]: cell for cell in cells}, []
+    for beta, figure in thesis.items():
+        cell, name = found[beta], name_of(beta)
+        scores = [score_of(cell), score_of(cell, "bwt"), _number(figure)]
+        difference = formatted(differences["peak"].get(name))
+        rows.append([name.replace("inf", "∞"), *scores, difference, tuned_values(cell)])
+    header = ["β", "acc", "bwt", "acc, thesis", "against β = 5", "tuned"]
+    return markdown(header, rows, words=header[-2:])
 
 
 def by_method(cells: list[Cell], axis: str, metric: str = "acc") -> str:

@@ -9,7 +9,7 @@ from PIL import Image
 
 import sweeper
 from reproduction import leaderboard, tables
-from reproduction.differences import load_differences, winners_spec
+from reproduction.differences import load_differences, save_differences
 from reproduction.keep import outcome_of
 from reproduction.outcomes import Cell, Outcome, load_outcomes, pooled
 from reproduction.write import DOCS, draw, pages
@@ -108,12 +108,15 @@ def test_differences_from_the_baseline_are_paired_by_seed():
     assert [row[::3] for row in rows] == [["1", ""], ["∞", "2.00 ± 1.00"], ["0", ""]]
 
 
-def test_the_lead_over_the_thesiss_peak_has_a_paired_interval():
-    cells = [cell([51, 72, 63], method_beta=1), cell([50, 70, 60], method_beta=5)]
-    rows = lines(tables.against_peak(cells, "method.beta", {1: 63.8, 5: 71.0, "inf": 68.3}))
-    # The gaps are 1, 2 and 3, and Student's t for two degrees of freedom is 4.303: 2 ± 4.303 / √3.
-    assert [row[4] for row in rows] == ["2.00 (−0.48 to 4.48)", "", ""]
-    assert rows[2][:2] == ["∞", "not run"]
+def test_each_beta_is_shown_with_its_difference_from_the_thesiss_peak():
+    cells = [cell([60], method_beta=beta) for beta in (0.5, 5, "inf")]
+    differences = {"peak": {"0.5": [-9, -12, -6], "inf": [2, -1, 5]}}
+    rows = lines(tables.against_peak(cells, {0.5: 58.3, 5: 71.0, "inf": 68.3}, differences))
+    assert [row[::4] for row in rows] == [
+        ["0.5", "▼ −9.0 (−12.0 to −6.0)"],
+        ["5", ""],
+        ["∞", "+2.0 (−1.0 to 5.0)"],
+    ]
 
 
 def test_a_winners_lead_is_paired_by_seed():
@@ -155,9 +158,25 @@ def test_the_kept_differences_are_of_the_kept_winners(preset):
     expected = {name: mean - means["er"] for name, mean in means.items() if name != "er"}
     kept = {name: points[0] for name, points in load_differences(preset)["er"].items()}
     assert kept == pytest.approx(expected, abs=0.005)
-    for each, variant in zip(cells, winners_spec(preset, cells)["variants"], strict=True):
-        assert variant["method"]["name"] == each.grid["method.name"]
-        assert all(variant[key.split(".")[0]][key.split(".")[1]] == v for key, v in each.tuned.items())
+
+
+def test_the_differences_of_a_sweep_are_kept_by_method(tmp_path):
+    spec = {
+        "name": "pair",
+        "benchmark": {"dataset": "digits", "stream": "split", "scenario": "class", "tasks": 2},
+        "model": {"width": 16},
+        "method": {"grid": [{"name": "naive"}, {"name": "er", "memory": 50}]},
+        "train": {"steps": 40, "lr": 0.01},
+        "seeds": [0, 1, 2],
+    }
+    sweep = sweeper.run(spec, home=tmp_path, in_process=True)
+    save_differences("leaderboard", sweep, tmp_path)
+    kept = load_differences("leaderboard", tmp_path)
+    naive, er = (100 * row["test"]["acc"]["mean"] for row in sweep.best().to_pylist())
+    difference, low, high = kept["er"]["naive"]
+    assert difference == pytest.approx(naive - er, abs=0.001)
+    assert low < difference < high
+    assert kept["best"]["er"][0] == -difference
 
 
 def test_the_winners_shown_runs_are_kept(tmp_path):
