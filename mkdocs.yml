@@ -41,6 +41,7 @@ nav:
       - reference/benchmarks.md
       - reference/data-files.md
       - reference/methods.md
+      - reference/method-notes.md
       - reference/metrics.md
       - reference/commands.md
       - reference/results.md

@@ -53,7 +53,8 @@ def keys_page() -> Iterator[str]:
 def methods_page() -> Iterator[str]:
     yield "# Methods' options"
     yield (
-        "[Methods](../methods.md) helps to choose a method, and says where each departs from its paper. "
+        "[Methods](../methods.md) helps to choose a method, and [the notes](method-notes.md) say where each "
+        "departs from its paper. "
         "`tune: true` searches each option that has a range and is not given. It does not tune `train.lr`. "
         + _BOLD
     )
