@@ -1,5 +1,6 @@
-# `leaderboard` for linear heads on MiniLM's frozen features of Banking77, in 7 tasks. `scr`, `foster` and `memo` need a
-# backbone to train, and are left out. Needs the folder banking77/, as the preset of that name does. About ten minutes on two cores.
+# `leaderboard` for linear heads on MiniLM's frozen features of Banking77, in 7 tasks. It leaves out `scr`, `podnet`,
+# `foster` and `memo`, which are about training a backbone. Needs the folder banking77/, as the preset of that name
+# does. About ten minutes on two cores.
 name: leaderboard-text
 benchmark: {dataset: banking77, stream: split, scenario: class, tasks: 7, class_order: shuffled}
 model: {name: pretrained, source: sentence-transformers/all-MiniLM-L6-v2}
@@ -14,7 +15,7 @@ variants:
   - label: replay
     method: {name: {grid: [der, derpp, xder, fdr, er_ace, mir, gem, agem]}, tune: true, memory: 500}
   - label: exemplars
-    method: {name: {grid: [icarl, bic, lucir, podnet]}, tune: true, memory: 500, replay_batch: 10}
+    method: {name: {grid: [icarl, bic, lucir]}, tune: true, memory: 500, replay_batch: 10}
   - label: exemplars, also at higher rates
     method: {name: {grid: [wa]}, tune: true, memory: 500, replay_batch: 10}
     train: {lr: {loguniform: [0.1, 1000]}}

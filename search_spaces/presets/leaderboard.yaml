@@ -1,4 +1,4 @@
-# 27 methods on online Split MNIST in the class scenario, each with a memory of 500 and the same search: 16 trials over
+# 25 methods on online Split MNIST in the class scenario, each with a memory of 500 and the same search: 16 trials over
 # its documented ranges and the rate, a race, and five fresh seeds. Downloads MNIST. About 40 minutes on two cores.
 name: leaderboard
 benchmark: {dataset: mnist, stream: split, scenario: class, tasks: 5}
@@ -27,8 +27,5 @@ variants:
     train: {epochs: 22, schedule: cosine, lr: {loguniform: [0.003, 3]}}
   - label: raw pixels
     model: {name: linear}
-    method:
-      grid:
-        - {name: {grid: [ncm, slda, fetril]}, tune: true}
-        - {name: dsal, tune: true, features: 2000}
+    method: {name: {grid: [ncm, slda]}, tune: true}
     train: {lr: 0.01, batch_size: 128}  # they take no gradient step
