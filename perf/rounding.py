@@ -78,9 +78,7 @@ def growth(runs: Sequence[Run], dataset: Dataset) -> None:
 
 
 def train(runs: Sequence[Run], dataset: Dataset, nudged: bool = False) -> tuple[Tensor, Tensor, list[float]]:
-    """Returns the weights after the first and the last step, and the final validation accuracies in
-    percent.
-    """
+    """Returns the weights after the first and last step, and the final validation accuracies in percent."""
     pack = new_pack(runs, dataset, nudged)
     weights = pack.model.weights
     first, *_ = [weights.clone() for _ in learn_next_task(pack)]

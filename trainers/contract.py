@@ -220,7 +220,7 @@ class Subject:
 
 
 def equals_itself_alone(subject: Subject) -> None:
-    """In a pack it equals itself alone."""
+    """A run gives the same result alone and in a pack."""
     subject.require("packs")
     for runs in subject.brief_runs():
         pack = _finish(subject.pack(runs))
@@ -240,7 +240,7 @@ def equals_itself_alone(subject: Subject) -> None:
 
 
 def is_unharmed_by_a_diverged_pack_mate(subject: Subject) -> None:
-    """A pack-mate that goes NaN changes nothing."""
+    """NaN in one run does not affect the others."""
     subject.require("divergence")
     runs = next(subject.brief_runs())
     poisoned = subject.pack(runs)
@@ -250,7 +250,7 @@ def is_unharmed_by_a_diverged_pack_mate(subject: Subject) -> None:
 
 
 def resumes_exactly(subject: Subject) -> None:
-    """Resumed at each task boundary, or loaded as a winner, it equals the model that was scored."""
+    """Resuming between tasks, or loading the winner, gives the model that was scored."""
     finished = [(runs, _finish(subject.pack(runs))) for runs in subject.brief_runs()]
     outcomes = [_outcome(pack) for _, pack in finished]
     for runs, pack in () if "winner" in subject.method_class.exempt else finished:
@@ -272,7 +272,7 @@ def resumes_exactly(subject: Subject) -> None:
 
 
 def resumes_within_a_task(subject: Subject) -> None:
-    """Resumed after any step, it equals itself uninterrupted."""
+    """Resuming after any step gives the result of an uninterrupted run."""
     for runs in subject.brief_runs():
         pack = subject.pack(runs)
         while pack.tasks_learned < pack.stream.benchmark.tasks:
@@ -334,7 +334,7 @@ def learns_and_forgets_less_than_naive(subject: Subject) -> None:
 
 
 def reads_the_past_only_through_its_memory(subject: Subject) -> None:
-    """It reads no other task's data but through its memory, and keeps within `memory`."""
+    """It reads other tasks' data only through its memory, and stores at most `memory` examples."""
     subject.require("memory")
     has_memory = "memory" in subject.method_class.Options.model_fields
     allowed = subject.method_class.smallest_memory if has_memory else 0

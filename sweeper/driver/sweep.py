@@ -88,7 +88,7 @@ def drive(
                         else "Retuning waits for failed runs,"
                     )
                     display.note(f"{cause} with {left} runs to go. Run the same command to resume.")
-                display.stage("Bringing MLflow up to date")
+                display.stage("Writing the results to MLflow")
                 if problem := mirror.finish():
                     display.note(
                         f"MLflow is behind: {problem}\nNothing is lost, and `sweeper sync` will catch up."

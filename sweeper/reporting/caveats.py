@@ -57,11 +57,11 @@ def _final_searches(results: Results) -> list[tuple[int, CellEntry]]:
 def _edge_warnings(sweeps: Sweeps) -> list[str]:
     return [
         f"{f'{name} {cell_name(winner.cell)}'.strip() or 'The winner'}: {tuned_key(axis)} = {value:.3g} "
-        f"lies at the edge of its range ({end:g}). If it can go further, a better value may lie there. "
+        f"lies at the edge of its range ({end:g}). A better value may lie outside it. "
         + (
             f"Widen the range, and tune it anew with `--redo {winner.cell.number}`."
             if results.chosen_on(winner.cell.number)
-            else "Widening the range under the same name extends the search, and keeps its trials."
+            else "Widen the range and run the sweep again. Its finished trials are kept."
         )
         for name, results in by_name(sweeps).items()
         for winner in results.winners.values()
@@ -147,13 +147,13 @@ def _noise_warnings(sweeps: Sweeps) -> list[str]:
             elif mean < _STANDARD_ERRORS * sem:
                 lead = Estimate(results.describe(results.objectives[0]), mean, sem)
                 unsure.append(f"{title} ({lead} over {len(gaps)} seeds)")
-    advice = "search.race gives the best trials more seeds, also in a sweep that has ended."
+    advice = "To give the best trials more seeds, add `race: true` under `search`, and run the sweep again."
     if all("race" in results.search for results in by_name(sweeps).values()):
-        advice = "Either trial would do. More search.race.seeds may tell them apart."
+        advice = "Either trial would do. To tell them apart, raise `search.race.seeds`."
     return [
-        *[f"The winner's lead over the next trial is within the seeds' noise in {listed(unsure)}. {advice}"]
+        *[f"The two best trials differ by no more than the seeds' noise in {listed(unsure)}. {advice}"]
         * bool(unsure),
-        *[f"One seed chose the winner of {listed(untested)}, so its lead may be noise. {advice}"]
+        *[f"Only one seed chose the winner, so it may have won by luck: {listed(untested)}. {advice}"]
         * bool(untested),
     ]
 

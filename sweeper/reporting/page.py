@@ -26,6 +26,7 @@ from sweeper.reporting.verdicts.table import differences_table
 from sweeper.reporting.words import joined, listed
 from sweeper.store.naming import cell_name, run_name
 from sweeper.store.results import Results, Sweeps, by_name
+from trainers import corrections
 
 _MOST_ROWS, _MOST_BENCHMARKS = 200, 12
 # A4 within a browser's margins. The page's 8 pt are of a font that is wider than TeX's.
@@ -139,6 +140,8 @@ def _environment(results: Results) -> dict[str, str]:
     values: dict[str, dict[str, None]] = defaultdict(dict)
     for run in results.runs:
         for key, value in run.environment.items():
+            if key == corrections.ENVIRONMENT_KEY:  # internal names, by which stale runs are found
+                continue
             name = "method version" if key == "version.method" else key.removeprefix("version.")
             values[name.replace("_", " ")][value] = None
     return {key: ", ".join(found) for key, found in values.items()}

@@ -76,7 +76,7 @@ class Table:
     def bold_text(self) -> str:
         """The end of its caption, in a format that has bold type."""
         bold = any(isinstance(value, Estimate) and value.best for row in self.rows for value in row)
-        return f" In bold, {self.best_means}." * bold
+        return f" Bold marks {self.best_means}." * bold
 
 
 class Span(NamedTuple):
@@ -229,7 +229,7 @@ def cells_caption(cells: list[Standing], metrics: Iterable[Metric], has_n: bool 
     [way] = ways
     if len({(cell.sweep, cell.cell.number) for cell in cells}) == len(cells):
         way = way.replace("Pareto front", "best trial on its Pareto front")
-    return f"{caption} Each cell's {way}."
+    return f"{caption} Each cell shows its {way}."
 
 
 def runs_table(sweeps: Sweeps, rows: list[JsonRow], metric: str | None = None) -> Table:

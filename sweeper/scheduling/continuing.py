@@ -99,12 +99,11 @@ class CellGrowth:
         starts = [move.start for move in self.moves if move.trains]
         learned = min((start.tasks_learned if start else 0 for start in starts), default=None)
         if learned is None:
-            return "have no winner to go on with"
+            return "have no winner to continue"
         if learned == self.tasks:
             return "have no new task, so their winners are only evaluated again"
-        last = self.tasks - 1
-        which = f"task {last}" if learned == last else f"tasks {learned} to {last}"
-        return f"go on: their winners have learned {learned} task(s), and now learn {which}"
+        new = self.tasks - learned
+        return f"continue: their winners have learned {learned} task(s), and now learn {new} more"
 
     def enter(self, ledger: Ledger) -> None:
         """Makes the winners' runs pending, and closes the cell's search. Call it inside a transaction."""

@@ -68,6 +68,15 @@ def load_plan(
         raise BadInput(f"{error}{hint}") from None
 
 
+def _not_found(path: Path) -> str:
+    if path.suffix:
+        return "no such file"
+    for suffix in (".yaml", ".yml", ".json"):
+        if (meant := path.with_suffix(suffix)).is_file():
+            return f"no such file. Did you mean `{meant}`?"
+    return f"no such file, and {unknown('preset', str(path), preset_files())}"
+
+
 def _read(source: Source, name_frame: NameFrame) -> Section:
     if isinstance(source, Mapping):
         spec, default_name = read_object(source, Origin("spec"), name_frame=name_frame), "sweep"
@@ -77,12 +86,7 @@ def _read(source: Source, name_frame: NameFrame) -> Section:
         if not path.is_file() and str(source) in preset_files():
             path, folder = preset_files()[str(source)], Path()
         elif not path.exists():
-            problem = (
-                "no such file"
-                if path.suffix
-                else f"no such file, and {unknown('preset', source, preset_files())}"
-            )
-            raise SpaceError(Origin(str(source)), "", problem)
+            raise SpaceError(Origin(str(source)), "", _not_found(path))
         spec, default_name = read_file(path, folder), path.stem
     if not isinstance(spec, Section):
         problem = "a spec is a mapping with keys such as `benchmark`. `sweeper presets quickstart` shows one"

@@ -144,8 +144,7 @@ class Model(Stateful):
     def activations(
         self, x: Tensor, *names: str, training: bool = False, laterals: Mapping[str, Tensor] | None = None
     ) -> list[Tensor]:
-        """Returns named activations of one pass, each [runs, batch, ...]: hidden layers, `features` or
-        `outputs`.
+        """Returns activations of one pass, each [runs, batch, ...]: hidden layers, `features`, `outputs`.
 
         `laterals` are added to a built-in model's hidden layers of those names, before their ReLU.
         """

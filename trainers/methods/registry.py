@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import trainers.methods
 from trainers.config.options import OptionError, unknown
@@ -44,6 +45,9 @@ def reference_to(name: str) -> str | None:
 def find_method(name: str) -> type[Method]:
     if name in built_in_methods():
         return built_in_methods()[name]
+    if name.endswith(".py"):
+        module = Path(name).stem
+        raise OptionError("method.name", f"`{name}` is a file. Name the class in it, as `{module}:CLASS`")
     if not (reference := reference_to(name)):
         raise OptionError("method.name", unknown("method", name, method_names()))
     found = import_class(reference, (Method, PlainMethod), "method.name")

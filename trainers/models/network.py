@@ -54,8 +54,7 @@ class Heads:
         return outputs[..., self._starts[task] : self._starts[task + 1]]
 
     def active(self, outputs: Tensor, task: int | Tensor | None, seen: int) -> Tensor:
-        """Returns the active units of [runs, batch, units], for examples of `task` once `seen` tasks have
-        begun.
+        """Returns the active units of [runs, batch, units] for `task`, once `seen` tasks have begun.
 
         Where examples of several tasks have heads of different widths, the narrower are filled with `ABSENT`.
         """

@@ -22,7 +22,7 @@ from sweeper.reporting.figures.sheet import Sheet, Trace
 from sweeper.reporting.figures.subset import across_benchmarks, of_each_benchmark
 from sweeper.reporting.standings import Standing, axes_of, benchmark_axes, by_benchmark, is_name
 from sweeper.reporting.words import direction, listed, percent_sign
-from trainers import BUILT_IN, Metric
+from trainers import BUILT_IN, RESTRAINT, Metric
 
 _MOST_LOGS = 12
 # By the headline's summary: the end of the figure's name, its axis and its caption.
@@ -146,6 +146,8 @@ def _logs(cells: list[Standing], rivals: list[_Panel], palette: Palette) -> Iter
             drawn.name_axes("training step", title)
             subject = "Training loss" if name == "loss" else f"The logged value “{title}”"
             subject += f" by step{over_seeds(drawn.cells)}."
+            if name == RESTRAINT:
+                subject += " It estimates the share of the weights' movement that the penalty prevented."
             yield drawn.sheet.finish(file, subject, drawn.note + rest, cells)
 
 

@@ -90,7 +90,7 @@ def differences_table(found: Sequence[Difference]) -> Table:
     }
     units = joined([f"test {each.label}{', in points' * each.percent}" for each in metrics])
     lower = joined([each.name for each in metrics if not each.higher_is_better])
-    caption = f"Each cell minus the one that it is compared against: {units}."
+    caption = f"The differences are in {units}: each cell minus the cell under “against”."
     caption += f" Lower is better: {lower}." * bool(lower) + averages_text(cells)
     if family_size(found):
         caption += f" From low to high is {method_text(found)}."

@@ -102,8 +102,8 @@ def test_several_axes_make_grouped_headers_in_every_format(home):
     ]
     assert [row[-1].value for row in table.rows] == [2.5, 1.5, 2]
     assert "naive has no memory, and is repeated." in table.caption
-    assert table.bold_text == " In bold, the best of each column."
-    assert cells_table(read(home, BOTH)).bold_text == " In bold, the best for each benchmark and memory."
+    assert table.bold_text == " Bold marks the best of each column."
+    assert cells_table(read(home, BOTH)).bold_text == " Bold marks the best for each benchmark and memory."
 
     arguments = *BOTH, "--columns", "benchmark", "--columns", "memory"
     top, rule, header = best(home, *arguments).splitlines()[:3]

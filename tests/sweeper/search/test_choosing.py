@@ -322,9 +322,9 @@ def test_a_pruner_that_cannot_act_is_warned_of(tmp_path, changes, cause):
 @pytest.mark.parametrize(
     ("rates", "seeds", "warning"),
     [
-        ([0.02, 0.021], [0, 1, 2], "within the seeds' noise"),
+        ([0.02, 0.021], [0, 1, 2], "no more than the seeds' noise"),
         ([0.02, 1e-5], [0, 1, 2], None),
-        ([0.02, 1e-5], [0], "One seed"),
+        ([0.02, 1e-5], [0], "Only one seed"),
     ],
 )
 def test_a_lead_within_the_noise_is_warned_of(tmp_path, rates, seeds, warning):

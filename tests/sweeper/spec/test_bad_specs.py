@@ -189,3 +189,13 @@ def test_mistakes_on_the_command_line_are_blamed_on_it(tmp_path, arguments, star
 def test_a_misspelt_preset():
     with pytest.raises(sweeper.BadInput, match="Did you mean `quickstart`"):
         sweeper.validate("quikstart")
+
+
+def test_a_file_named_without_its_suffix(tmp_path):
+    (tmp_path / "first.yaml").write_text(GOOD)
+    with pytest.raises(sweeper.BadInput, match=r"Did you mean `.*first\.yaml`"):
+        sweeper.validate(tmp_path / "first")
+
+
+def test_a_method_named_by_its_file(tmp_path):
+    assert "as `steady:CLASS`" in complaint(tmp_path, GOOD, set={"method": {"name": "steady.py"}})

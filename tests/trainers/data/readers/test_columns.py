@@ -116,7 +116,7 @@ def test_a_table_of_complete_numbers_keeps_an_input_for_each_column(load):
     dataset = load(frame, **IN_GROUPS)
     median = frame.pulse[dataset.train.places.rows[dataset.groups.train == 0]].median()
     assert np.allclose(by_row(dataset), frame[["pulse"]].fillna(median))
-    assert any("not marked" in line and "pulse (1 with" in line for line in dataset.account)
+    assert any("not marked" in line and "pulse (1, median" in line for line in dataset.account)
     assert by_row(load(frame, features="all", **IN_GROUPS))["pulse is missing"].sum() == 1
 
 
@@ -218,10 +218,10 @@ def test_all_takes_neither_keys_nor_times_nor_free_text(load, kind):
     assert dataset.account[4:] == (
         "Columns used: weight, pulse, town, smoker, ward",
         "Categories: town (4)",
-        "Gaps, filled with the median and marked by an indicator: "
-        f"weight ({frame.weight.isna().sum()} with {frame.weight[trained].median():g})",
+        "Missing values, filled with the median and marked by a second input: "
+        f"weight ({frame.weight.isna().sum()}, median {frame.weight[trained].median():g})",
         "Yes/no columns: smoker",
-        "Columns passed over: visit_id (a row number or key), ticket (keys), day (times), note (free text), "
+        "Columns not used: visit_id (a row number or key), ticket (keys), day (times), note (free text), "
         "sensor (empty in the first task)",
         "To use one of these, list it with the others in benchmark.features. "
         "Free text, keys and times also need benchmark.categorical.",

@@ -59,7 +59,7 @@ def test_the_account_of_a_folder(root, load):
         "Copies: 2 training examples repeat another, and stay in the same split",
         "Classes: a (2), b (2)",
         "Label: the folders' names",
-        "Files passed over: train/c/, train/d/, unlabelled/, val/, labels.csv",
+        "Files not used: train/c/, train/d/, unlabelled/, val/, labels.csv",
     )
 
 

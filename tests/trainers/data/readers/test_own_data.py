@@ -277,7 +277,7 @@ def test_one_hot_labels_and_features_that_are_huge_throughout(tmp_path, load):
     dataset = load("set.npz")
     assert dataset.train.labels.tolist() == [2, 0, 1]
     assert np.array_equal(dataset.train.inputs, np.float32(masses))
-    assert "Arrays passed over: weights" in dataset.account
+    assert "Arrays not used: weights" in dataset.account
 
 
 @pytest.mark.parametrize(("kind", "scale"), [(np.int32, 1), (np.uint16, 1), (np.uint16, 16), (np.int32, 257)])

@@ -127,7 +127,7 @@ def test_the_account_of_a_table(load):
         "Classes: p (1), q (1)",
         "Label: the column label",
         "Columns used: a",
-        "Columns passed over: id (a row number or key), b (ignored), town (categories), subset (the split)",
+        "Columns not used: id (a row number or key), b (ignored), town (categories), subset (the split)",
         "To use one of these, list it with the others in benchmark.features. `features: all` adds town.",
         "Rows left out: 1 of the split val",
     )
@@ -162,7 +162,7 @@ def noise(**columns):
 def test_a_row_counter_of_any_name_is_passed_over_unless_asked_for(load, counter):
     dataset = load(noise(Nr=counter))
     assert dataset.fingerprint == load(noise()).fingerprint
-    assert "Columns passed over: Nr (a row counter)" in dataset.account
+    assert "Columns not used: Nr (a row counter)" in dataset.account
     assert load(noise(Nr=counter), features=["a", "Nr"]).test.inputs[:, 1].tolist() == counter[4::5].tolist()
 
 

@@ -81,7 +81,7 @@ def read_npz(path: Path, choices: Choices) -> Dataset:
         arrays.get(_rows_of(split["inputs"]), np.arange(len(arrays[split["inputs"]]))) for split in splits
     )
     places = Places.of_rows([(path, each) for each in rows])
-    notes = [f"Label: the array {label}", *notes, *line("Arrays passed over", unused)]
+    notes = [f"Label: the array {label}", *notes, *line("Arrays not used", unused)]
     return labelled_dataset(inputs, labels, training, peak, groups, source, notes, places)
 
 
@@ -228,7 +228,7 @@ def _chosen_columns(
     if is_table and not names:
         raise DataError(f"No column of {path} is left as a feature. List some in benchmark.features.")
     reasons = [f"{name} (ignored)" for name in choices.ignore] + [f"{n} (a row counter)" for n in counters]
-    return inputs, line("Columns used", choices.features, 12) + line("Columns passed over", reasons)
+    return inputs, line("Columns used", choices.features, 12) + line("Columns not used", reasons)
 
 
 def _arranged(path: Path, inputs: NDArray[Any]) -> tuple[NDArray[Any], float]:

@@ -44,7 +44,7 @@ class Listing:
                 end = next(end for end in range(start + 1, len(parts) + 1) if parts[:end] not in needed)
                 unused.add("/".join(parts[start:end]) + ("/" if end < len(parts) else ending))
         folders_first = sorted(unused, key=lambda name: (not name.endswith("/"), name))
-        return line("Files passed over", folders_first) + line("Files ignored", sorted(self.ignored))
+        return line("Files not used", folders_first) + line("Files ignored", sorted(self.ignored))
 
 
 def listing(root: Path, ignore: Collection[str] = ()) -> Listing:

@@ -185,21 +185,22 @@ class _Notes:
         if known - {GAP} <= {"yes", "no", "Y", "N", "y", "n"}:
             self._items.setdefault("Yes/no columns", []).append(column["name"])
             return
-        details = f"{own}" + f" and {len(known) - own:,} later or rare" * (len(known) > own)
+        details = f"{own}" + f", plus {len(known) - own:,} new or rare" * (len(known) > own)
         details += f", and {count - len(known):,} that count as unknown" * (count > len(known))
         if pair := spelt_alike(list(column["inputs"])):
             details += f"; `{pair[0]}` and `{pair[1]}` differ only in spelling, and count as two"
         self._items.setdefault("Categories", []).append(f"{column['name']} ({details})")
 
     def add_gaps(self, column: Column, count: int) -> None:
-        heading = "Gaps, filled with the median and marked by an indicator"
+        heading = "Missing values, filled with the median and marked by a second input"
         if not column["indicator"]:
             heading = (
-                "Gaps, filled with the median but not marked, as the first task's training data has none"
+                "Missing values, filled with the median but not marked, "
+                "as the first task's training data has none"
             )
         if count:
             self._items.setdefault(heading, []).append(
-                f"{column['name']} ({count:,} with {column['fill']:g})"
+                f"{column['name']} ({count:,}, median {column['fill']:g})"
             )
 
     def lines(self) -> list[str]:

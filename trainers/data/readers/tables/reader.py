@@ -146,7 +146,7 @@ def _contents(found: Listing, splits: Splits, choices: Choices, decode: Decoder,
 def _generation_examples(parts: list[Rows], columns: Columns, choices: Choices) -> _Examples:
     used = {"Prompt": choices.prompt, "Answer": choices.answer, "Text": choices.text}
     account = [f"{part}: the column {name}" for part, name in used.items() if name]
-    account += line("Columns passed over", [name for name in columns.free if name != choices.prompt])
+    account += line("Columns not used", [name for name in columns.free if name != choices.prompt])
     return _Examples(*examples_in(parts, choices), 1, (choices.prompt or str(choices.text),), [], account)
 
 

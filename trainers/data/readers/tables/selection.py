@@ -65,9 +65,7 @@ class Selection:
     def account(self) -> list[str]:
         reasons = {name: self._passed_over[name] for name in self._columns.kinds if name in self._passed_over}
         lines = line("Columns used", self.inputs, _MOST_LISTED)
-        lines += line(
-            "Columns passed over", (f"{name} ({why})" for name, why in reasons.items()), _MOST_LISTED
-        )
+        lines += line("Columns not used", (f"{name} ({why})" for name, why in reasons.items()), _MOST_LISTED)
         if self.has_texts or self.has_images or not set(reasons.values()) - _NO_CANDIDATES:
             return lines
         advice = "To use one of these, list it with the others in benchmark.features."
