@@ -75,10 +75,6 @@ def _has_a_backbone_to_train(params: Params) -> bool:
     return bool(params["model.name"] != "linear")
 
 
-def _has_batch_norm(config: Config, dataset: Dataset) -> bool:
-    return bool(config.network(dataset.info).statistics_size)
-
-
 def _decays_heads(params: Params) -> bool:
     decays = params["train.weight_decay"] or params.get("train.first_task.weight_decay")
     return params["benchmark.scenario"] == "task" and params["benchmark.tasks"] > 1 and bool(decays)
@@ -116,15 +112,6 @@ CORRECTIONS: list[Correction] = [
         "an earlier release gave gdumb one pass over its memory by default",
         affects=lambda params: (params["method.name"], params["train.epochs"]) == ("gdumb", 1),
         default_of="train.epochs",
-    ),
-    Correction(
-        "permuted-views",
-        "an earlier release let scr crop and flip permuted images",
-        affects=lambda params: (
-            (params["method.name"], params["benchmark.stream"]) == ("scr", "permuted")
-            and bool(params["method.distortion"])
-        ),
-        confirms=lambda config, dataset: dataset.info.images,
     ),
     Correction(
         "copies",
@@ -186,10 +173,9 @@ CORRECTIONS: list[Correction] = [
         default_of="train.outputs",
     ),
     Correction(
-        "scr-passes",
-        "an earlier release put both of scr's views through BatchNorm together",
+        "contrast",
+        "an earlier release trained scr otherwise than its authors do",
         affects=lambda params: params["method.name"] == "scr",
-        confirms=_has_batch_norm,
     ),
     Correction(
         "mer-draws",

@@ -19,6 +19,7 @@ class SCR(Contrasting, OnlineReplay):
     """Supervised Contrastive Replay (Mai et al., 2021): features by contrast, and the nearest class mean."""
 
     name = "scr"
+    results_version = 2  # version 1 also learned from the very first batch, and had one pass for both views
     checkpoints_within_task = handles_padding = True
     needs_classes = "it contrasts classes, and predicts the nearest class mean"
     takes_class_weights = False
@@ -50,9 +51,11 @@ class SCR(Contrasting, OnlineReplay):
         self.means: Tensor | None = None
 
     def loss(self, batch: Batch) -> Tensor:
-        replayed = [self.memory.sample(self.options.replay_batch or _REPLAYED)] if self.memory else []
-        x = torch.cat([each.x for each in [batch, *replayed]], dim=1)
-        members = torch.cat([members_of(self, each) for each in [batch, *replayed]] * 2, dim=1)
+        if not self.memory:  # as in the authors' code, the very first batch is only stored
+            return 0 * self.model.weights.sum(1)
+        replayed = self.memory.sample(self.options.replay_batch or _REPLAYED)
+        x = torch.cat([batch.x, replayed.x], dim=1)
+        members = torch.cat([members_of(self, batch), members_of(self, replayed)] * 2, dim=1)
         # Each view has a pass of its own, and so its own statistics in BatchNorm.
         features = torch.cat([self.model.features(view, training=True) for view in (x, self.distorted(x))], 1)
         return contrastive_loss(self.projector(features), members.float(), self.options.temperature)

@@ -134,24 +134,10 @@ def test_an_old_fecam_is_stale_if_its_model_has_a_backbone_to_train(tmp_path):
     assert [reason and "untrained backbone" in reason for reason in stale(tmp_path)] == [None, True]
 
 
-def test_an_old_scr_is_stale_if_it_distorted_permuted_images(tmp_path):
-    changes = {"method.name": "scr", "method.distortion": {"grid": [0, 1]}, "train.steps": 2}
-    changes |= {"benchmark.stream": {"grid": ["permuted", "rotated"]}}
+def test_an_old_scr_is_stale(tmp_path):
     with earlier_release():
-        finished(tmp_path, changes)
-    finished(tmp_path, changes, keep_stale=True)
-    rows = sweeper.load("small", home=tmp_path).best().to_pylist()
-    assert [row["grid"] for row in rows if row["stale"]] == [
-        {"benchmark.stream": "permuted", "method.distortion": 1}
-    ]
-
-
-def test_an_old_scr_is_stale_if_its_model_has_batch_norm(tmp_path):
-    changes = {"method": {"name": "scr", "distortion": 0}, "model.batch_norm": {"grid": [False, True]}}
-    with earlier_release():
-        finished(tmp_path, changes | {"train.steps": 2})
-    finished(tmp_path, changes | {"train.steps": 2}, keep_stale=True)
-    assert [bool(reason) for reason in stale(tmp_path)] == [False, True]
+        finished(tmp_path, {"method.name": {"grid": ["scr", "er"]}, "train.steps": 2})
+    assert [bool(reason) for reason in stale(tmp_path)] == [True, False]
 
 
 @pytest.mark.parametrize(

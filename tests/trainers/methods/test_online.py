@@ -228,6 +228,17 @@ def test_scr_normalises_each_view_by_its_own_statistics():
     torch.testing.assert_close(pack.method.loss(batch), expected)
 
 
+def test_scr_only_stores_its_first_batch():
+    pack = Pack([make_run(SPLIT | CLASS | {"method.name": "scr"})], digits(), CPU)
+    before, steps = pack.model.weights.clone(), learn_next_task(pack)
+    with torch.no_grad():
+        next(steps)
+        assert len(pack.method.memory) > 0
+        assert torch.equal(pack.model.weights, before)
+        next(steps)
+    assert not torch.equal(pack.model.weights, before)
+
+
 def test_scr_predicts_the_nearest_mean_of_its_memory():
     run = make_run(SPLIT | CLASS | {"method.name": "scr", "method.memory": 60})
     pack = trained_pack([run])
