@@ -35,7 +35,9 @@ def test_the_pages_are_up_to_date():
         assert (DOCS / name).read_text(encoding="utf-8") == text, "run `python -m reproduction.write`"
 
 
-def test_every_cell_of_every_preset_has_its_place_on_the_page(tmp_path):
+def test_every_cell_of_every_preset_has_its_place_on_the_page(tmp_path, monkeypatch):
+    monkeypatch.setattr("reproduction.write.load_differences", lambda _: {"best": {}, "er": {}, "peak": {}})
+
     def made_up(preset):
         cells = [
             Cell(

@@ -11,13 +11,7 @@ benchmark:
   features: [hr, workingday, weathersit, temp, hum, windspeed]
   categorical: [hr, weathersit]
   normalize: true
-method:
-  grid:
-    - {name: naive}
-    - {name: er, memory: 500}
-    - {name: si, strength: {loguniform: [1e-2, 1e3]}}
-    - {name: joint}
-    - {name: persistence}
+method: {grid: [{name: naive}, {name: er, memory: 500}, {name: si, tune: true}, {name: joint}, {name: persistence}]}
 train: {lr: {loguniform: [1e-4, 0.03]}, epochs: 10, batch_size: 32}
 seeds: [0, 1, 2]
 search: {trials: 8, objective: mae_next}

@@ -1,6 +1,6 @@
 # `leaderboard` for linear heads on MiniLM's frozen features of Banking77, in 7 tasks. It leaves out `scr`, `podnet`,
 # `foster` and `memo`, which are about training a backbone. Needs the folder banking77/, as the preset of that name
-# does. About 25 minutes on one core.
+# does. About 15 minutes on two cores.
 name: leaderboard-text
 benchmark: {dataset: banking77, stream: split, scenario: class, tasks: 7, class_order: shuffled}
 model: {name: pretrained, source: sentence-transformers/all-MiniLM-L6-v2}
@@ -13,7 +13,15 @@ variants:
   - label: plain replay
     method: {name: {grid: [er]}, weighting: {choice: [tasks, mean]}, memory: 500}
   - label: replay
-    method: {name: {grid: [der, derpp, xder, fdr, er_ace, mir, gem, agem]}, tune: true, memory: 500}
+    method:
+      grid:
+        - {name: {grid: [der, derpp, fdr, er_ace, mir, gem, agem]}, tune: true, memory: 500}
+        - name: xder  # its documented ranges, except `distortion`, which acts only on images
+          memory: 500
+          alpha: {loguniform: [0.03, 3]}
+          beta: {loguniform: [0.1, 3]}
+          contrast: {loguniform: [0.005, 0.5]}
+          constraint: {loguniform: [0.001, 1]}
   - label: exemplars
     method: {name: {grid: [icarl, bic, lucir]}, tune: true, memory: 500, replay_batch: 10}
   - label: exemplars, also at higher rates

@@ -94,7 +94,7 @@ SPLIT = {"benchmark.stream": "split", "benchmark.scenario": "class"}
         ({"train.first_task.epocs": 3}, "train.first_task.epocs: unknown key `epocs`. Did you mean `epochs`"),
         ({"train.first_task.lr": -1}, "train.first_task.lr: -1 is out of range"),
         ({"train.first_task": {"epochs": 2, "steps": 2}}, "train.first_task.steps: `epochs` and `steps`"),
-        ({"train.first_task.epochs": 2, "train.warmup": 2}, "first_task: counts epochs.*`warmup` of its own"),
+        ({"train.first_task.epochs": 2, "train.warmup": 2}, "first_task: counts epochs.*first_task.warmup"),
         ({"train.batch_size": {"per_task": [1, 2]}}, "train.batch_size: cannot take a value per task"),
         ({"train.lr": {"per_task": [0.1, -1]}}, "train.lr: -1 is out of range"),
         ({"train.lr": {"per_task": 0.1}}, "train.lr: `per_task` takes a list"),

@@ -398,7 +398,7 @@ def test_a_winner_at_the_edge_of_its_range_is_warned_of(tmp_path):
     finished(tmp_path, {"train.lr": {"choice": [1e-5, 1e-4, 1e-2]}})
     warning = cli("best", "small", "--home", tmp_path).stderr
     assert "train.lr = 0.01 lies at the edge" in warning
-    assert "under the same name extends the search, and keeps its trials" in warning
+    assert "Widen the range and run the sweep again. Its finished trials are kept" in warning
 
 
 def test_the_export_holds_each_cells_study_and_replaces_only_its_own(home, best, tmp_path):

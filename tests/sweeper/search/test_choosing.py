@@ -232,7 +232,7 @@ def test_tune_searches_the_options_that_are_not_given():
     assert spaces({"name": "derpp", "tune": True, "beta": 0.3}) == [
         {"name": "derpp", "beta": 0.3, "alpha": {"loguniform": [0.03, 3]}}
     ]
-    tuned = {"name": "si", "strength": {"loguniform": [0.01, 1000]}}
+    tuned = {"name": "si", "strength": {"loguniform": [1e-4, 1000]}}
     assert spaces({"name": "si", "tune": {"grid": [False, True]}}) == [{"name": "si"}, tuned]
     assert spaces({"name": {"choice": ["naive", "si"]}, "tune": True}) == [
         {"choice": [{"name": "naive"}, tuned]}
