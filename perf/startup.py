@@ -3,8 +3,8 @@
     python perf/startup.py [--turns 5]
 
 The three commands take turns, and the medians are shown. Each sweep has a new home, so it pays for Ray,
-for a new MLflow store and for the report. The aims are for the clock, on an otherwise idle machine:
-the sweep takes at most five times `import torch`, and the fork server stays only if it saves over 3 s.
+for a new MLflow store and for the report. On an otherwise idle machine, the sweep should take at most five
+times `import torch` by the clock.
 """
 
 import argparse
