@@ -1,4 +1,7 @@
-"""The intervals of `sweeper compare`. They need each test example's result, so they are kept with a table."""
+"""Saves, loads and formats the differences that `sweeper compare` finds in a preset's sweep.
+
+Their intervals need each test example's result, which the kept results lack. So they get a file of their own.
+"""
 
 import json
 from pathlib import Path
@@ -7,6 +10,7 @@ from typing import Any
 import sweeper
 from reproduction.outcomes import FOLDER
 from sweeper.reporting.verdicts.marks import BETTER_MARK, WORSE_MARK
+from sweeper.store.naming import value_text
 
 _AGAINST_RIVALS = ("method.name", {"best": None, "er": "er"})
 _AGAINST_THE_PEAK = ("method.beta", {"peak": "beta=5"})
@@ -33,7 +37,7 @@ def save_differences(preset: str, sweep: sweeper.Sweep, folder: Path) -> None:
 
     def column(against: str | None) -> str:
         rows = sweep.compare(against).to_pylist()
-        return json.dumps({name_of(row["grid"][axis]): _points(row) for row in rows})
+        return json.dumps({value_text(row["grid"][axis]): _points(row) for row in rows})
 
     lines = ",\n".join(f'"{name}": {column(against)}' for name, against in columns.items())
     path = _path(preset, folder)
@@ -51,10 +55,6 @@ def formatted(points: list[float] | None) -> str:
         low, high = interval
         text = f"{BETTER_MARK * (low > 0)}{WORSE_MARK * (high < 0)} {mean:+z.1f} ({low:z.1f} to {high:z.1f})"
     return text.strip().replace("-", "−")
-
-
-def name_of(value: str | float) -> str:
-    return value if isinstance(value, str) else f"{value:g}"
 
 
 def _points(row: dict[str, Any]) -> list[float]:

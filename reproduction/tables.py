@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from reproduction.differences import Differences, formatted, name_of
+from reproduction.differences import Differences, formatted
 from reproduction.outcomes import ERRORS, TASKS_IN_A_STRETCH, Cell, Outcome, pooled
+from sweeper.store.naming import value_text
 from sweeper.store.results import mean_and_sem
 
 NOT_RUN = "not run"
@@ -127,8 +128,8 @@ def against_peak(cells: list[Cell], thesis: Mapping[Any, float], differences: Di
     """Returns a row for each β, with its difference from β = 5, which is the best in the thesis."""
     found, rows = {cell.grid["method.beta"]: cell for cell in cells}, []
     for beta, figure in thesis.items():
-        cell, name = found[beta], name_of(beta)
-        scores = [score_of(cell), score_of(cell, "bwt"), _number(figure)]
+        cell, name = found.get(beta), value_text(beta)
+        scores = [score_of(cell), score_of(cell, "bwt") if cell else "", _number(figure)]
         difference = formatted(differences["peak"].get(name))
         rows.append([name.replace("inf", "∞"), *scores, difference, tuned_values(cell)])
     header = ["β", "acc", "bwt", "acc, thesis", "against β = 5", "tuned"]

@@ -119,6 +119,8 @@ def test_each_beta_is_shown_with_its_difference_from_the_thesiss_peak():
         ["5", ""],
         ["∞", "+2.0 (−1.0 to 5.0)"],
     ]
+    without_infinity = lines(tables.against_peak(cells[:2], {5: 71.0, "inf": 68.3}, {"peak": {}}))
+    assert without_infinity[1][:2] == ["∞", "not run"]
 
 
 def test_a_winners_lead_is_paired_by_seed():
