@@ -174,7 +174,7 @@ CORRECTIONS: list[Correction] = [
     ),
     Correction(
         "contrast",
-        "an earlier release trained scr otherwise than its authors do",
+        "an earlier release trained scr differently from its authors' code",
         affects=lambda params: params["method.name"] == "scr",
     ),
     Correction(

@@ -1,5 +1,5 @@
 # `dirichlet-beta` cut down to six tasks, 8 pixels, a ResNet-18 of width 8 and four epochs. Each β gets the same two
-# trials, and its winner runs on three fresh seeds. Downloads CIFAR-100. About four minutes on two cores.
+# trials, and its winner runs on three fresh seeds. Downloads CIFAR-100. By estimate, four minutes on two cores.
 name: dirichlet-beta-small
 benchmark:
   dataset: cifar100

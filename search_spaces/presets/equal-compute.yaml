@@ -7,6 +7,7 @@ model: {name: mlp, width: 100}
 train: {optimizer: sgd, lr: {loguniform: [0.003, 0.5]}, batch_size: 32, flops: 5e9}
 search: {trials: 12, confirm: 5}
 variants:
+  # The table in the manual searched the temperature in this range, which is narrower than `tune: true`'s.
   - label: no memory
     method: {grid: [{name: naive}, {name: lwf, temperature: {uniform: [1, 5]}}]}
   # Importances from all of a task's examples would take four fifths of the budget.

@@ -1,6 +1,6 @@
 # `leaderboard` for linear heads on MiniLM's frozen features of Banking77, in 7 tasks. It leaves out `scr`, `podnet`,
 # `foster` and `memo`, which are about training a backbone. Needs the folder banking77/, as the preset of that name
-# does. About 15 minutes on two cores.
+# does. By estimate, 15 minutes on two cores.
 name: leaderboard-text
 benchmark: {dataset: banking77, stream: split, scenario: class, tasks: 7, class_order: shuffled}
 model: {name: pretrained, source: sentence-transformers/all-MiniLM-L6-v2}

@@ -1,5 +1,5 @@
-# 25 methods on online Split MNIST in the class scenario, each with a memory of 500 and the same search: 16 trials over
-# its documented ranges and the rate, a race, and five fresh seeds. Downloads MNIST. About 35 minutes on two cores.
+# 25 methods on online Split MNIST in the class scenario, each with a memory of 500 and the same budget: 16 trials over
+# its documented ranges and the rate, a race, and five fresh seeds. Downloads MNIST. By estimate, 35 minutes on two cores.
 name: leaderboard
 benchmark: {dataset: mnist, stream: split, scenario: class, tasks: 5}
 model: {name: mlp, width: 100}
